@@ -1,0 +1,34 @@
+cmake_minimum_required(VERSION 3.22)
+project(rtrain VERSION 0.1.0 LANGUAGES C CXX)
+
+option(RTRAIN_TESTS "Build the unit tests" ON)
+option(RTRAIN_WERROR "Treat compiler warnings as errors" OFF)
+set(RTRAIN_SANITIZE "" CACHE STRING "Value of -fsanitize=, such as address or thread")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+
+# Without a build type each folder has its own level: code that only drives LibTorch compiles much faster at -O1.
+function(rtrain_optimize target level)
+  if(NOT CMAKE_BUILD_TYPE)
+    target_compile_options(${target} PRIVATE ${level})
+    target_compile_definitions(${target} PRIVATE NDEBUG)
+  endif()
+endfunction()
+
+add_compile_options(-Wall -Wextra $<$<BOOL:${RTRAIN_WERROR}>:-Werror>)
+if(RTRAIN_SANITIZE)
+  add_compile_options(-fsanitize=${RTRAIN_SANITIZE} -fno-omit-frame-pointer -g1)
+  add_link_options(-fsanitize=${RTRAIN_SANITIZE})
+endif()
+
+add_subdirectory(src)
+if(RTRAIN_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

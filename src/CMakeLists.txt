@@ -1,0 +1,73 @@
+find_package(Threads REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(Torch REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(cpptrace REQUIRED)
+find_package(fmt REQUIRED)
+find_package(HDF5 REQUIRED COMPONENTS C)
+find_package(muparser REQUIRED)
+find_package(yaml-cpp REQUIRED)
+find_package(ZLIB REQUIRED)
+
+# For libraries that install no usable CMake package. Without a third argument the library is headers only.
+function(rtrain_find name header)
+  add_library(external::${name} INTERFACE IMPORTED GLOBAL)
+  find_path(${name}_INCLUDE_DIR ${header} REQUIRED)
+  target_include_directories(external::${name} INTERFACE ${${name}_INCLUDE_DIR})
+  if(ARGN)
+    find_library(${name}_LIBRARY ${ARGN} REQUIRED)
+    target_link_libraries(external::${name} INTERFACE ${${name}_LIBRARY})
+  endif()
+endfunction()
+
+rtrain_find(indicators indicators/progress_bar.hpp)
+rtrain_find(rapidjson rapidjson/reader.h)
+rtrain_find(utfcpp utf8.h)
+rtrain_find(sentencepiece sentencepiece_processor.h sentencepiece)
+rtrain_find(sndfile sndfile.h sndfile)
+rtrain_find(soxr soxr.h soxr)
+rtrain_find(zip zip.h zip)
+
+# One static library a folder; the arguments after the optimization level go to target_link_libraries.
+function(rtrain_folder folder level)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+  add_library(rtrain_${folder} STATIC ${sources})
+  target_include_directories(rtrain_${folder} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(rtrain_${folder} ${ARGN})
+  rtrain_optimize(rtrain_${folder} ${level})
+endfunction()
+
+rtrain_folder(base -O2 PUBLIC fmt::fmt Threads::Threads PRIVATE external::rapidjson external::utfcpp)
+rtrain_folder(config -O1 PUBLIC rtrain_base PRIVATE yaml-cpp::yaml-cpp muparser::muparser)
+rtrain_folder(formats -O2 PUBLIC rtrain_base
+              PRIVATE ZLIB::ZLIB HDF5::HDF5 external::zip external::sndfile external::soxr)
+rtrain_folder(data -O2 PUBLIC rtrain_config rtrain_formats PRIVATE external::sentencepiece)
+rtrain_folder(report -O1 PUBLIC rtrain_config rtrain_formats)
+
+rtrain_folder(ops -O1 PUBLIC rtrain_base torch OpenMP::OpenMP_CXX)
+rtrain_folder(graph -O1 PUBLIC rtrain_config rtrain_ops)
+rtrain_folder(nn -O1 PUBLIC rtrain_graph)
+rtrain_folder(search -O1 PUBLIC rtrain_graph rtrain_formats)
+rtrain_folder(engine -O1 PUBLIC rtrain_data rtrain_report rtrain_nn rtrain_search
+              PRIVATE cpptrace::cpptrace external::indicators)
+rtrain_folder(cli -O1 PUBLIC rtrain_engine)
+
+# The vector loops see no LibTorch header, so they can be built with flags of their own.
+rtrain_folder(kernels -O3 PUBLIC OpenMP::OpenMP_CXX)
+target_compile_options(rtrain_kernels PRIVATE -fno-math-errno -fno-trapping-math -ffp-contract=fast)
+target_link_libraries(rtrain_ops PUBLIC rtrain_kernels)
+
+target_precompile_headers(rtrain_ops PRIVATE
+  <ATen/core/Tensor.h> <ATen/TensorOperators.h> <torch/csrc/autograd/custom_function.h>
+  <fmt/format.h> <fmt/ranges.h> <filesystem> <map> <set>)
+foreach(folder graph nn search engine)
+  target_precompile_headers(rtrain_${folder} REUSE_FROM rtrain_ops)
+endforeach()
+
+set_source_files_properties(base/version.cpp PROPERTIES COMPILE_DEFINITIONS RTRAIN_VERSION="${PROJECT_VERSION}")
+
+add_executable(rtrain cli/main.cpp)
+target_link_libraries(rtrain PRIVATE rtrain_cli CLI11::CLI11)
+rtrain_optimize(rtrain -O0)
+install(TARGETS rtrain)

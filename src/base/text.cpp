@@ -1,0 +1,105 @@
+#include "base/text.h"
+
+#include <fmt/format.h>
+#include <utf8.h>
+
+#include <iterator>
+
+#include "base/edit_distance.h"
+
+namespace rtrain {
+namespace {
+
+bool is_space(char32_t c) {
+  if (c < 0x80) {
+    return (c >= 0x09 && c <= 0x0d) || (c >= 0x1c && c <= 0x20);
+  }
+  return c == 0x85 || c == 0xa0 || c == 0x1680 || (c >= 0x2000 && c <= 0x200a) || c == 0x2028 || c == 0x2029 ||
+         c == 0x202f || c == 0x205f || c == 0x3000;
+}
+
+// The first position from `at` on where a character is white space, or is not.
+const char* skip(const char* at, const char* end, bool space) {
+  for (const char* next = at; at < end && is_space(utf8::unchecked::next(next)) == space;) {
+    at = std::min(next, end);
+  }
+  return at;
+}
+
+}  // namespace
+
+size_t find_invalid_utf8(std::string_view text) { return utf8::find_invalid(text); }
+
+std::string replace_invalid_utf8(std::string_view text) {
+  std::string result;
+  utf8::unchecked::replace_invalid(text.begin(), text.end(), std::back_inserter(result));
+  return result;
+}
+
+void append_utf8(std::string& text, char32_t code_point) { utf8::append(code_point, std::back_inserter(text)); }
+
+size_t count_code_points(std::string_view text) {
+  return std::ranges::count_if(text, [](char c) { return (c & 0xc0) != 0x80; });
+}
+
+std::vector<std::string_view> split_code_points(std::string_view text) {
+  std::vector<std::string_view> parts;
+  for (const char *at = text.data(), *end = at + text.size(); at < end;) {
+    const char* start = at;
+    utf8::next(at, end);
+    parts.emplace_back(start, at);
+  }
+  return parts;
+}
+
+std::vector<std::string_view> split_words(std::string_view text) {
+  std::vector<std::string_view> words;
+  const char* end = text.data() + text.size();
+  for (const char* at = skip(text.data(), end, true); at < end; at = skip(at, end, true)) {
+    const char* start = at;
+    at = skip(at, end, false);
+    words.emplace_back(start, at);
+  }
+  return words;
+}
+
+std::string_view trim(std::string_view text) {
+  const char* end = text.data() + text.size();
+  const char* start = skip(text.data(), end, true);
+  for (const char* before = end; start < end && is_space(utf8::unchecked::prior(before));) {
+    end = before;
+  }
+  return {start, end};
+}
+
+std::string excerpt(std::string_view text, size_t limit) {
+  size_t size = std::min(limit, text.size());
+  while (size > 0 && size < text.size() && (text[size] & 0xc0) == 0x80) {
+    --size;
+  }
+  std::string result;
+  for (const char c : replace_invalid_utf8(text.substr(0, size))) {
+    const auto byte = static_cast<unsigned char>(c);
+    result += byte < 0x20 || byte == 0x7f ? fmt::format("\\x{:02x}", byte) : std::string(1, c);
+  }
+  return size < text.size() ? result + "..." : result;
+}
+
+std::string nearest(std::string_view word, const std::vector<std::string>& candidates) {
+  std::string best;
+  int64_t least = std::max<int64_t>(2, std::ssize(word) / 3) + 1;
+  for (const std::string& candidate : candidates) {
+    if (const int64_t distance = edit_distance(word.substr(0, 200), std::string_view(candidate)); distance < least) {
+      least = distance;
+      best = candidate;
+    }
+  }
+  return best;
+}
+
+std::string suggestion(std::string_view word, const std::vector<std::string>& candidates) {
+  const std::string best = nearest(word, candidates);
+  return best.empty() ? "" : fmt::format("; did you mean '{}'?", best);
+}
+
+}  // namespace rtrain

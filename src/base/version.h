@@ -1,0 +1,7 @@
+#pragma once
+
+namespace rtrain {
+
+const char* version();
+
+}  // namespace rtrain

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "config/options.h"
+
+namespace rtrain {
+
+// A whole config: a file with its includes merged and the --set assignments applied.
+class Config {
+ public:
+  static Config load(const Path& file, const std::vector<std::string>& assignments = {});
+  // As if `text` were the content of `file`.
+  static Config parse(std::string_view text, const Path& file = "config.yaml",
+                      const std::vector<std::string>& assignments = {});
+
+  // Without `include` and `vars`, which are already applied.
+  const Options& root() const { return root_; }
+
+  // Gives dim(KEY) its values; the function returns nothing for an unknown key. Until then dim() is an error.
+  void set_dims(std::function<std::optional<int64_t>(const std::string& key)> dim_of) const;
+
+  // The merged tree with `vars`, and with ${...} filled in. Marks nothing as read.
+  // Its JSON is a config that `parse` reads to the same effect, except for relative paths.
+  Value resolved() const;
+
+ private:
+  explicit Config(Options root) : root_(std::move(root)) {}
+
+  Options root_;
+};
+
+// One line for each dotted key in which two resolved configs differ: "learning_rate: 0.001 -> 0.002".
+std::vector<std::string> describe_changes(const Value& before, const Value& after);
+
+}  // namespace rtrain

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/rng.h"
+#include "data/batch.h"
+#include "data/schema.h"
+
+namespace rtrain {
+
+// Sequences with random access. Immutable, and safe across threads.
+class Corpus {
+ public:
+  virtual ~Corpus() = default;
+
+  virtual Schema schema() const = 0;
+  virtual int64_t size() const = 0;
+  virtual std::string tag(int64_t index) const = 0;
+  // Only orders: true lengths are known after `get`.
+  virtual double sort_key(int64_t index) const = 0;
+  virtual Example get(int64_t index, Rng& rng) const = 0;
+};
+
+struct Shard {
+  int64_t index = 0;
+  int64_t count = 1;
+};
+
+struct Epoch {
+  std::shared_ptr<const Corpus> corpus;
+  std::vector<int64_t> order;
+};
+
+class Dataset {
+ public:
+  virtual ~Dataset() = default;
+
+  virtual Schema schema() const = 0;
+  // Depends on the config and the arguments alone. The shards of an epoch are disjoint and together cover it.
+  virtual Epoch open(int64_t epoch, Shard shard) = 0;
+};
+
+}  // namespace rtrain

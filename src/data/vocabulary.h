@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/rng.h"
+
+namespace rtrain {
+
+class Options;
+
+// Turns text into label ids and back. Immutable, and safe across threads.
+class Vocabulary {
+ public:
+  virtual ~Vocabulary() = default;
+
+  virtual int64_t size() const = 0;
+  virtual std::string label(int64_t id) const = 0;
+
+  // With the postfix and any added start or end label. Sampling and dropout draw from `rng`; null turns them off.
+  virtual std::vector<int32_t> encode(std::string_view text, Rng* rng) const = 0;
+  // An id outside the vocabulary is written as <ID>.
+  virtual std::string decode(std::span<const int32_t> ids) const = 0;
+  // The ids without what `encode` added around the text.
+  virtual std::span<const int32_t> without_affixes(std::span<const int32_t> ids) const = 0;
+
+  virtual std::optional<int32_t> unknown_id() const = 0;
+  virtual std::optional<int32_t> bos_id() const = 0;
+  virtual std::optional<int32_t> eos_id() const = 0;
+};
+
+using VocabularyPtr = std::shared_ptr<const Vocabulary>;
+
+VocabularyPtr make_vocabulary(const Options& options);
+// Words joined by spaces, without an unknown label: for the label names of an HDF file.
+VocabularyPtr make_word_vocabulary(std::vector<std::string> labels);
+
+}  // namespace rtrain

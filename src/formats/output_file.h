@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string_view>
+
+#include "base/path.h"
+
+// Files that are whole or absent. A failure is an Error with the file's name and the system's reason.
+namespace rtrain {
+
+// Lets `write` fill a temporary file beside `file`, syncs it, renames it to `file` and syncs the folder.
+// The temporary name is `file` plus ".tmp", so that a later attempt replaces what a killed one left.
+void replace_atomically(const Path& file, const std::function<void(const Path& temporary)>& write);
+void write_file(const Path& file, std::string_view bytes);
+
+// A stream of results: standard output for an empty path, gzipped if the name ends in .gz.
+// A regular file appears only on `commit`; a pipe or device is written directly.
+class OutputFile {
+ public:
+  explicit OutputFile(const Path& file);
+  ~OutputFile();
+
+  void write(std::string_view bytes);
+  // Hands what is buffered for standard output or a pipe to its reader.
+  void flush();
+  void commit();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace rtrain

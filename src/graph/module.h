@@ -1,0 +1,69 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/array.h"
+
+namespace rtrain {
+
+// Fills a new float32 CPU tensor, drawing from LibTorch's generator.
+using Initializer = std::function<void(at::Tensor&)>;
+
+namespace init {
+Initializer zeros();
+Initializer ones();
+// Uniform in +-scale * sqrt(6 / (fan_in + fan_out)).
+Initializer glorot(double scale = 1);
+}  // namespace init
+
+// Declared when the graph is built; `value` is undefined until Network::allocate.
+struct Parameter {
+  Shape shape;
+  Initializer initializer;
+  // A running statistic: saved, but never trained.
+  bool is_buffer = false;
+  at::Tensor value;
+};
+
+// A tree of named parameters, with the names and shapes that RETURNN gives them.
+class Module {
+ public:
+  // `class_name` is the config's name for it, which weight_decay_modules_blacklist refers to.
+  explicit Module(std::string class_name = {}) : class_name_(std::move(class_name)) {}
+  Module(const Module&) = delete;
+  Module& operator=(const Module&) = delete;
+  virtual ~Module() = default;
+
+  const std::string& class_name() const { return class_name_; }
+  // Dotted, from the node's name down. Set when the network is complete.
+  const std::string& path() const { return path_; }
+
+ protected:
+  const Parameter* add_parameter(std::string name, Shape shape, Initializer initializer);
+  const Parameter* add_buffer(std::string name, Shape shape, Initializer initializer);
+  // A second name for a parameter of another module.
+  void add_alias(std::string name, const Parameter* parameter);
+
+  template <typename Child>
+  const Child* add_child(std::string name, std::unique_ptr<Child> child) {
+    const Child* result = child.get();
+    children_.emplace_back(std::move(name), std::move(child));
+    return result;
+  }
+
+ private:
+  friend class Network;
+
+  std::string class_name_;
+  std::string path_;
+  std::vector<std::pair<std::string, std::unique_ptr<Parameter>>> parameters_;
+  std::vector<std::pair<std::string, const Parameter*>> aliases_;
+  std::vector<std::pair<std::string, std::unique_ptr<Module>>> children_;
+};
+
+}  // namespace rtrain

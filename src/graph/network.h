@@ -1,0 +1,98 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "config/options.h"
+#include "graph/context.h"
+#include "graph/module.h"
+#include "graph/node.h"
+#include "graph/spec.h"
+
+namespace rtrain {
+
+struct NamedParameter {
+  // The name in a checkpoint, and further ones for a shared matrix.
+  std::string name;
+  std::vector<std::string> aliases;
+  // The node that it is part of, and the class of the module that directly holds it.
+  std::string node;
+  std::string module_class;
+  // False for buffers and in nodes with `trainable: false`.
+  bool trainable = true;
+  Parameter* parameter = nullptr;
+};
+
+struct LossInfo {
+  std::string name;
+  double scale = 1;
+  bool normalized = false;
+  bool as_error = false;
+
+  bool trains() const { return !as_error && scale != 0; }
+};
+
+struct LossValue {
+  // A float32 scalar on the device.
+  at::Tensor sum;
+  int64_t count = 0;
+};
+
+// The nodes to run for some losses and values, in order.
+class Plan {
+ public:
+  // The data keys that those nodes read.
+  const std::set<std::string>& data_keys() const;
+  // The names of the nodes that run, or whose parameters a running node borrows.
+  const std::set<std::string>& nodes() const;
+
+ private:
+  friend class Network;
+  struct Steps;
+  std::shared_ptr<const Steps> steps_;
+};
+
+using Values = std::map<std::string, Sequences>;
+
+struct Results {
+  // In the order of Network::losses(); empty unless the plan has losses.
+  std::vector<LossValue> losses;
+  // Those that the plan asked for. A search comes with its named outputs.
+  Values values;
+};
+
+// The model graph: the top-level keys `network`, `losses` and `blocks`, and those that change how nodes behave.
+class Network {
+ public:
+  Network(const Options& root, Specs data, const NodeRegistry& classes);
+  ~Network();
+
+  // Marks all of these keys as read, for a command that builds no network.
+  static void skip_options(const Options& root);
+
+  const std::vector<LossInfo>& losses() const;
+  // Each parameter once, in a fixed order.
+  const std::vector<NamedParameter>& parameters() const;
+  // Of the node, named output or data key that the setting names; an unknown one is an InputError at the setting.
+  Spec spec_of(const Setting& reference) const;
+
+  // Creates every parameter on the device. Each one's start values depend only on `seed` and its name.
+  // Nothing requires a gradient yet.
+  void allocate(at::Device device, uint64_t seed);
+
+  Plan plan(bool with_losses, const std::vector<std::string>& values) const;
+  // `data` has the plan's keys: floats as float32, integers as int64. If a node throws, context.running() names it.
+  Results run(const Plan& plan, const Values& data, Context& context) const;
+
+  // A table of nodes, classes, inputs, shapes and parameter counts.
+  std::string describe() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace rtrain

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "config/options.h"
+#include "config/registry.h"
+#include "graph/context.h"
+#include "graph/module.h"
+#include "graph/spec.h"
+#include "ops/layout.h"
+
+namespace rtrain {
+
+// In the order in which the constructor declared them.
+using Inputs = std::vector<Sequences>;
+using Outputs = std::vector<Sequences>;
+
+// A module that a config can name.
+class Node : public Module {
+ public:
+  virtual Outputs forward(const Inputs& inputs, Context& context) const = 0;
+};
+
+// Top-level options that change how nodes behave.
+struct Behavior {
+  int64_t version = 30;
+  bool dropout_broadcast = true;
+};
+
+// What a node's constructor uses to declare its inputs and outputs. Keys are those of the node's options.
+class NodeBuilder {
+ public:
+  virtual ~NodeBuilder() = default;
+
+  // Adds the node, named output or data key that the setting names to the inputs.
+  virtual Spec input(const Setting& reference) = 0;
+  Spec input(std::string_view key);
+  // These also check the kind: floats with one feature axis; the same with a time axis; labels.
+  Spec dense_input(std::string_view key);
+  Spec dense_sequence_input(std::string_view key);
+  Spec label_input(std::string_view key);
+
+  // Only looks: the value is not computed for this node.
+  virtual Spec peek(const Setting& reference) = 0;
+  // Another node's module, for its parameters and methods. Its output is not computed for this node.
+  virtual const Node& borrow(const Setting& reference) = 0;
+  // Adds to the inputs what another node reads under its option `key`, if it has that option.
+  virtual std::optional<Spec> input_of(const Node& node, std::string_view key) = 0;
+
+  // The first output is the node's own; others are NODE.name.
+  virtual void output(Spec spec, std::string name = {}) = 0;
+
+  virtual const Options& options() const = 0;
+  virtual const Behavior& behavior() const = 0;
+};
+
+using NodeMaker = std::function<std::unique_ptr<Node>(const Options&, NodeBuilder&)>;
+
+// The classes of `network`, and those of `losses`. A loss is a node that declares no output and returns loss_output().
+struct NodeRegistry {
+  Registry<NodeMaker> nodes;
+  Registry<NodeMaker> losses;
+};
+
+template <typename Class, typename... Extra>
+NodeMaker maker_of(Extra... extra) {
+  return [=](const Options& options, NodeBuilder& build) { return std::make_unique<Class>(options, build, extra...); };
+}
+
+// What a loss returns: a float32 scalar, and the number of frames or labels that it is the sum over.
+Outputs loss_output(const at::Tensor& sum, int64_t count);
+
+}  // namespace rtrain

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/array.h"
+
+namespace rtrain {
+
+// What is known of a value before any data flows.
+struct Spec {
+  // At run time floats are float32 or the narrow type of mixed precision, and integers are int64.
+  enum class Kind { real, integer, boolean };
+
+  // What a search adds to its labels. See search/hypotheses.h.
+  struct Search {
+    // The data key whose vocabulary gives the text; empty for none.
+    std::string vocab_of;
+    // The names of the scores that the total is made of.
+    std::vector<std::string> parts;
+  };
+
+  Kind kind = Kind::real;
+  Shape frame_shape{};
+  bool has_time = true;
+  // Set for labels.
+  std::optional<int64_t> classes{};
+  // How many levels of chunks or hypotheses lie between a sequence of the batch and this value.
+  int nesting = 0;
+  std::optional<Search> search{};
+  // For a data key with a vocabulary: the name of a label, and the start and end labels.
+  std::function<std::string(int64_t)> label_name{};
+  std::optional<int64_t> bos_label{};
+  std::optional<int64_t> eos_label{};
+
+  int64_t dim() const { return frame_shape.back(); }
+  // The same sequences as floats with `dim` features.
+  Spec with_dim(int64_t dim) const { return {.frame_shape = {dim}, .has_time = has_time, .nesting = nesting}; }
+  // "float [T, 80]", "labels(500) [T]"
+  std::string describe() const;
+};
+
+using Specs = std::map<std::string, Spec>;
+
+}  // namespace rtrain

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "base/array.h"
+
+namespace rtrain {
+
+class Layout;
+using LayoutPtr = std::shared_ptr<const Layout>;
+
+// One time axis of one batch: where each sequence's rows are. Lengths live on the host, so new ones need no
+// synchronisation; device indices are made once and kept. For one thread at a time.
+class Layout {
+ public:
+  // Chunks and hypotheses are sequences of their own that belong to a sequence of `outer`.
+  struct Nesting {
+    LayoutPtr outer;
+    // For each sequence here, its index in `outer`; never decreasing.
+    std::vector<int64_t> owners;
+  };
+
+  Layout(Lengths lengths, at::Device device, Nesting nesting);
+  static LayoutPtr make(Lengths lengths, at::Device device, Nesting nesting = {});
+
+  // The same sequences, with the same owners, at other lengths.
+  LayoutPtr with_lengths(Lengths lengths) const { return make(std::move(lengths), device_, nesting_); }
+  // One row a sequence, for values without time.
+  LayoutPtr without_time() const { return with_lengths(Lengths(lengths_.size(), 1)); }
+
+  int64_t size() const { return std::ssize(lengths_); }
+  int64_t rows() const { return offsets_.back(); }
+  int64_t max_length() const { return max_length_; }
+  const Lengths& lengths() const { return lengths_; }
+  // size() + 1 entries.
+  const Lengths& offsets() const { return offsets_; }
+  at::Device device() const { return device_; }
+  const Nesting& nesting() const { return nesting_; }
+
+  // On the device, int64 [rows]: each row's position in its sequence, and that sequence's index.
+  const at::Tensor& positions() const;
+  const at::Tensor& sequence_of_row() const;
+  // On the device, int64 [rows]: each row's place in a padded [size * max_length] array.
+  const at::Tensor& padded_places() const;
+
+  // Any other int64 index: computed on the host and sent to the device on the first call with this name.
+  const at::Tensor& index(const std::string& name, const std::function<std::vector<int64_t>()>& compute) const;
+
+ private:
+  Lengths lengths_;
+  Lengths offsets_;
+  int64_t max_length_ = 0;
+  at::Device device_;
+  Nesting nesting_;
+  mutable std::map<std::string, at::Tensor> indices_;
+};
+
+// The one type on the edges of the graph: `values` is [rows, ...], without padding.
+struct Sequences {
+  at::Tensor values;
+  LayoutPtr layout;
+
+  Sequences with_values(at::Tensor other) const { return {std::move(other), layout}; }
+  // Sequence `index` as a batch of one.
+  Sequences select(int64_t index) const;
+};
+
+}  // namespace rtrain

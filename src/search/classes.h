@@ -1,0 +1,10 @@
+#pragma once
+
+#include "graph/node.h"
+
+namespace rtrain {
+
+// Adds every search and the nodes for rescoring.
+void register_search_classes(NodeRegistry& registry);
+
+}  // namespace rtrain

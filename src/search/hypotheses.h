@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "graph/network.h"
+
+namespace rtrain {
+
+struct Hypothesis {
+  double score = 0;
+  std::vector<int32_t> labels;
+  // In the order of Spec::Search::parts.
+  std::vector<double> parts;
+};
+
+// Best first.
+using NBestList = std::vector<Hypothesis>;
+
+// The result of the search node `name`, on the host: a list for each sequence of the batch.
+std::vector<NBestList> read_hypotheses(const Values& values, const std::string& name);
+
+}  // namespace rtrain
