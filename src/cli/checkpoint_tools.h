@@ -1,0 +1,19 @@
+#pragma once
+
+#include <vector>
+
+#include "base/path.h"
+
+// The work of `rtrain checkpoint`. Inputs are files of torch.save, or safetensors if the name ends so.
+namespace rtrain {
+
+// Prints each tensor's name, shape, type, statistics and count of non-finite values to standard output.
+void inspect_checkpoint(const Path& file, bool as_json);
+
+// Writes the mean of the models, with the epoch and step of the latest.
+void average_checkpoints(const std::vector<Path>& files, const Path& output);
+
+// Writes the model as safetensors.
+void export_checkpoint(const Path& file, const Path& output);
+
+}  // namespace rtrain

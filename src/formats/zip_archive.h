@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/path.h"
+
+namespace rtrain {
+
+// A zip file with stored or deflated members. Threads read in parallel, and no descriptor is held between calls.
+// A missing or damaged member, one with a wrong checksum included, is an InputError that names it and the archive.
+class ZipArchive {
+ public:
+  explicit ZipArchive(const Path& file);
+  ZipArchive(ZipArchive&& other) noexcept;
+  ZipArchive& operator=(ZipArchive&& other) noexcept;
+  ~ZipArchive();
+
+  const Path& path() const;
+  std::vector<std::string> members() const;
+  bool has(const std::string& member) const;
+  // Unpacked, in bytes.
+  int64_t size_of(const std::string& member) const;
+
+  std::string read(const std::string& member) const;
+  // `target` has the member's size.
+  void read_into(const std::string& member, std::span<std::byte> target) const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace rtrain
