@@ -55,7 +55,7 @@ rtrain_folder(cli -O1 PUBLIC rtrain_engine)
 
 # The vector loops see no LibTorch header, so they can be built with flags of their own.
 rtrain_folder(kernels -O3 PUBLIC OpenMP::OpenMP_CXX)
-target_compile_options(rtrain_kernels PRIVATE -fno-math-errno -fno-trapping-math -ffp-contract=fast)
+target_compile_options(rtrain_kernels PRIVATE -fno-math-errno -fno-trapping-math -ffp-contract=fast -Wno-psabi)
 target_link_libraries(rtrain_ops PUBLIC rtrain_kernels)
 
 target_precompile_headers(rtrain_ops PRIVATE

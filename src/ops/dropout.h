@@ -1,0 +1,26 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+namespace rtrain::ops {
+
+// Outside training pass a rate of 0. Each use takes one draw from LibTorch's default generator.
+struct Dropout {
+  double rate = 0;
+  // One mask over the features for all rows, rather than a draw for each element.
+  bool shared_by_rows = false;
+};
+
+at::Tensor dropout(const at::Tensor& x, Dropout dropout);
+
+// How a block's result y joins the stream that it branched from: stream + scale * dropout(y). Without a stream it is
+// just scale * dropout(y).
+struct Residual {
+  at::Tensor stream = {};
+  Dropout dropout = {};
+  double scale = 1;
+};
+
+at::Tensor add_residual(const at::Tensor& y, const Residual& residual);
+
+}  // namespace rtrain::ops

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "kernels/values.h"
+
+// Each operation has a plain path of ATen calls for any device and type, and may have a fast one for the CPU.
+namespace rtrain::ops {
+
+// While one lives, this thread takes the plain paths. RTRAIN_PLAIN=1 in the environment does that for a whole run.
+class PlainPaths {
+ public:
+  PlainPaths();
+  ~PlainPaths();
+  PlainPaths(const PlainPaths&) = delete;
+  PlainPaths& operator=(const PlainPaths&) = delete;
+};
+
+// Whether the kernels take `x`: float32 or bfloat16 on the CPU, not empty, and the plain paths are not asked for.
+bool takes_fast_path(const at::Tensor& x);
+
+// Whether a backward pass may ask for the gradient of any of these, which may be undefined.
+bool needs_gradient(at::TensorList inputs);
+
+// For the kernels: a contiguous tensor, and a 2-D one whose rows are contiguous. An undefined tensor gives null.
+kernels::Values values_of(const at::Tensor& x);
+kernels::Matrix matrix_of(const at::Tensor& x);
+
+// x as contiguous [rows, last size].
+at::Tensor as_rows(const at::Tensor& x);
+
+// Sums from a kernel as a new tensor with the shape and type of `parameter`; undefined if that is.
+at::Tensor gradient_like(const at::Tensor& parameter, c10::ArrayRef<float> sums);
+
+// float32 for a narrow x, otherwise x.
+at::Tensor widened(const at::Tensor& x);
+
+}  // namespace rtrain::ops
