@@ -22,6 +22,14 @@ rtrain_optimize(rtrain_test_support -O1)
 set_source_files_properties(support/scratch_folder.cpp PROPERTIES
                             COMPILE_DEFINITIONS RTRAIN_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 
-foreach(folder base config formats data report ops nn search engine)
+add_library(rtrain_test_network STATIC support/network.cpp)
+target_link_libraries(rtrain_test_network PUBLIC rtrain_nn rtrain_test_support Catch2::Catch2)
+rtrain_optimize(rtrain_test_network -O1)
+target_precompile_headers(rtrain_test_network REUSE_FROM rtrain_ops)
+
+foreach(folder base config formats data report ops)
   rtrain_tests(${folder} rtrain_${folder})
+endforeach()
+foreach(folder nn search engine)
+  rtrain_tests(${folder} rtrain_${folder} rtrain_test_network)
 endforeach()

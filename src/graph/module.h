@@ -49,6 +49,7 @@ class Module {
   // A second name for a parameter of another module.
   void add_alias(std::string name, const Parameter* parameter);
 
+  // With an empty name the child's parameters count as this module's own.
   template <typename Child>
   const Child* add_child(std::string name, std::unique_ptr<Child> child) {
     const Child* result = child.get();
@@ -57,7 +58,7 @@ class Module {
   }
 
  private:
-  friend class Network;
+  friend class ModuleTree;
 
   std::string class_name_;
   std::string path_;

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -9,6 +10,7 @@
 #include "config/options.h"
 #include "config/registry.h"
 #include "graph/context.h"
+#include "graph/decoder.h"
 #include "graph/module.h"
 #include "graph/spec.h"
 #include "ops/layout.h"
@@ -25,6 +27,27 @@ class Node : public Module {
   virtual Outputs forward(const Inputs& inputs, Context& context) const = 0;
 };
 
+// A node that can also take one frame of each hypothesis at a time, as part of a language model in a search.
+class Stepwise {
+ public:
+  // Tensors with one row a hypothesis; none before the first step.
+  using State = std::vector<at::Tensor>;
+
+  virtual ~Stepwise() = default;
+  // False if this node's options make it look ahead.
+  virtual bool is_causal() const { return true; }
+  virtual at::Tensor step(const at::Tensor& frames, State& state, Context& context) const = 0;
+};
+
+// A node of one input that maps each frame on its own.
+class FrameNode : public Node, public Stepwise {
+ public:
+  virtual at::Tensor apply(const at::Tensor& frames, Context& context) const = 0;
+
+  Outputs forward(const Inputs& inputs, Context& context) const override;
+  at::Tensor step(const at::Tensor& frames, State& state, Context& context) const override;
+};
+
 // Top-level options that change how nodes behave.
 struct Behavior {
   int64_t version = 30;
@@ -39,6 +62,8 @@ class NodeBuilder {
   // Adds the node, named output or data key that the setting names to the inputs.
   virtual Spec input(const Setting& reference) = 0;
   Spec input(std::string_view key);
+  // The same, but it may also name a search, which `input` refuses.
+  virtual Spec search_input(const Setting& reference) = 0;
   // These also check the kind: floats with one feature axis; the same with a time axis; labels.
   Spec dense_input(std::string_view key);
   Spec dense_sequence_input(std::string_view key);
@@ -50,6 +75,10 @@ class NodeBuilder {
   virtual const Node& borrow(const Setting& reference) = 0;
   // Adds to the inputs what another node reads under its option `key`, if it has that option.
   virtual std::optional<Spec> input_of(const Node& node, std::string_view key) = 0;
+
+  // Borrows a model of the next label: a node that is a Decoder, or the last of a chain of Stepwise nodes that starts
+  // at labels. Its memory, if it has one, is input_of(borrow(reference), "encoder").
+  virtual std::shared_ptr<const Decoder> decoder(const Setting& reference) = 0;
 
   // The first output is the node's own; others are NODE.name.
   virtual void output(Spec spec, std::string name = {}) = 0;
@@ -70,6 +99,9 @@ template <typename Class, typename... Extra>
 NodeMaker maker_of(Extra... extra) {
   return [=](const Options& options, NodeBuilder& build) { return std::make_unique<Class>(options, build, extra...); };
 }
+
+// Throws an Error unless each sequence is as long in `a` as in `b`. The names are option keys, for the message.
+void require_same_lengths(const Layout& a, std::string_view a_name, const Layout& b, std::string_view b_name);
 
 // What a loss returns: a float32 scalar, and the number of frames or labels that it is the sum over.
 Outputs loss_output(const at::Tensor& sum, int64_t count);

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <optional>
+#include <string_view>
+
+#include "config/options.h"
+#include "graph/context.h"
+
+namespace rtrain {
+
+// The identity outside training.
+struct Dropout {
+  double rate = 0;
+  // One mask over the features for all frames of the batch, in place of a draw for each element.
+  bool broadcast = false;
+
+  at::Tensor operator()(const at::Tensor& x, const Context& context) const;
+};
+
+// A number from 0 to below 1; required if there is no fallback.
+double read_dropout_rate(const Options& options, std::string_view key, std::optional<double> fallback = std::nullopt);
+
+// `base + scale * dropout(y)`. A block that is given one adds its own result y in the same pass as its last bias.
+struct Residual {
+  at::Tensor base;
+  Dropout dropout{};
+  double scale = 1;
+};
+
+}  // namespace rtrain

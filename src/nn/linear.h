@@ -1,0 +1,46 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "graph/context.h"
+#include "graph/logits.h"
+#include "graph/module.h"
+#include "nn/dropout.h"
+#include "nn/functions.h"
+
+namespace rtrain {
+
+// x * weight + bias over the last axis, in the context's compute type.
+// Like every sub-module, it calls Context::within itself.
+class Linear final : public Module {
+ public:
+  Linear(int64_t in_dim, int64_t out_dim, bool with_bias = true, double init_scale = 1);
+  // Applies an embedding's matrix [out, in] transposed, without a bias.
+  explicit Linear(const Parameter* shared_weight);
+
+  at::Tensor forward(const at::Tensor& x, Context& context) const;
+  // These two fuse what follows the product: dropout(activation(y)), and the residual.
+  at::Tensor forward(const at::Tensor& x, const Function& activation, const Dropout& dropout, Context& context) const;
+  at::Tensor forward(const at::Tensor& x, const Residual& residual, Context& context) const;
+
+  OutputLayer as_output_layer() const { return {this, weight_, transposed_, bias_}; }
+
+ private:
+  const Parameter* weight_;
+  const Parameter* bias_ = nullptr;
+  bool transposed_ = false;
+};
+
+// A row of `weight` for each label, in the context's compute type.
+class Embedding final : public Module {
+ public:
+  Embedding(int64_t num_labels, int64_t out_dim);
+
+  at::Tensor forward(const at::Tensor& labels, Context& context) const;
+  const Parameter* weight() const { return weight_; }
+
+ private:
+  const Parameter* weight_;
+};
+
+}  // namespace rtrain
