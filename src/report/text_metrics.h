@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -18,6 +19,11 @@ class TextMetric {
   virtual Counts count(std::string_view hypothesis, std::string_view reference) const = 0;
   virtual double value(const Counts& total) const = 0;
   virtual bool higher_is_better() const = 0;
+
+  // Whether the metric looks beyond a list's first hypothesis.
+  virtual bool oracle() const { return false; }
+  // Of the first hypothesis, or, for an oracle, of the one with the fewest errors. The list must not be empty.
+  Counts count_list(const std::vector<std::string>& hypotheses, std::string_view reference) const;
 };
 
 // By the key `class`: wer, cer, bleu or sequence_error.
