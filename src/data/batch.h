@@ -22,10 +22,10 @@ struct Column {
   Lengths lengths;
 };
 
-// Where in an epoch to go on: read from `position` in the order, and drop the first `batches_to_skip` batches.
+// Where in an epoch to go on: at `position` in the order, without that sequence's first `chunks_to_skip` chunks.
 struct Cursor {
   int64_t position = 0;
-  int64_t batches_to_skip = 0;
+  int64_t chunks_to_skip = 0;
 };
 
 // Plain host memory, so that it can still be saved after the device has failed.
