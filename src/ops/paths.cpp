@@ -1,0 +1,82 @@
+#include "ops/paths.h"
+
+#include <ATen/core/grad_mode.h>
+#include <ATen/ops/empty.h>
+#include <c10/util/accumulate.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <string_view>
+
+namespace rtrain::ops {
+namespace {
+
+thread_local int plain_scopes = 0;
+
+bool plain_for_the_run() {
+  static const char* const setting = std::getenv("RTRAIN_PLAIN");
+  return setting != nullptr && std::string_view(setting) == "1";
+}
+
+bool suits_kernels(const at::Tensor& x) {
+  return x.is_cpu() && (x.scalar_type() == at::kFloat || x.scalar_type() == at::kBFloat16);
+}
+
+kernels::Values first_element(const at::Tensor& x) {
+  TORCH_INTERNAL_ASSERT(suits_kernels(x));
+  return {const_cast<void*>(x.const_data_ptr()), x.scalar_type() == at::kBFloat16};
+}
+
+}  // namespace
+
+PlainPaths::PlainPaths() { ++plain_scopes; }
+PlainPaths::~PlainPaths() { --plain_scopes; }
+
+bool takes_fast_path(const at::Tensor& x) {
+  return suits_kernels(x) && x.numel() > 0 && plain_scopes == 0 && !plain_for_the_run();
+}
+
+bool needs_gradient(at::TensorList inputs) {
+  return at::GradMode::is_enabled() &&
+         std::ranges::any_of(inputs, [](const at::Tensor& x) { return x.defined() && x.requires_grad(); });
+}
+
+kernels::Values values_of(const at::Tensor& x) {
+  if (!x.defined()) {
+    return {};
+  }
+  TORCH_INTERNAL_ASSERT(x.is_contiguous());
+  return first_element(x);
+}
+
+kernels::Matrix matrix_of(const at::Tensor& x) {
+  if (!x.defined()) {
+    return {};
+  }
+  TORCH_INTERNAL_ASSERT(x.dim() == 2 && (x.stride(1) == 1 || x.size(1) <= 1));
+  return {first_element(x), x.size(0), x.size(1), x.stride(0)};
+}
+
+at::Tensor as_rows(const at::Tensor& x) {
+  if (x.dim() == 2) {
+    return x.contiguous();
+  }
+  if (x.dim() == 0) {
+    return x.view({1, 1});
+  }
+  return x.contiguous().view({c10::multiply_integers(x.sizes().slice(0, x.dim() - 1)), x.size(-1)});
+}
+
+at::Tensor gradient_like(const at::Tensor& parameter, c10::ArrayRef<float> sums) {
+  if (!parameter.defined()) {
+    return {};
+  }
+  TORCH_INTERNAL_ASSERT(parameter.numel() == std::ssize(sums));
+  const at::Tensor gradient = at::empty(parameter.sizes(), at::kFloat);
+  std::ranges::copy(sums, gradient.mutable_data_ptr<float>());
+  return gradient.to(parameter.scalar_type());
+}
+
+at::Tensor widened(const at::Tensor& x) { return at::isReducedFloatingType(x.scalar_type()) ? x.to(at::kFloat) : x; }
+
+}  // namespace rtrain::ops
