@@ -65,6 +65,23 @@ foreach(folder graph nn search engine)
   target_precompile_headers(rtrain_${folder} REUSE_FROM rtrain_ops)
 endforeach()
 
+# LibTorch's header for Gloo includes five of Gloo's own, which most packages leave out. -idirafter prefers real ones.
+foreach(header algorithm common/error context rendezvous/store transport/device)
+  file(CONFIGURE OUTPUT stand_ins/gloo/${header}.h CONTENT "#include \"engine/gloo_stand_in.h\"\n")
+endforeach()
+set_source_files_properties(engine/process_groups.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+                            COMPILE_OPTIONS -idirafter${CMAKE_CURRENT_BINARY_DIR}/stand_ins)
+
+# A LibTorch with NCCL defines USE_C10D_NCCL. The matching nccl.h is in conda's prefix, or in a wheel beside pip's torch.
+if(TARGET torch_cuda)
+  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${TORCH_INSTALL_PREFIX}/../nvidia/nccl/include ${TORCH_INSTALL_PREFIX}/include)
+  if(NCCL_INCLUDE_DIR)
+    target_include_directories(rtrain_engine SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+  else()
+    message(WARNING "nccl.h was not found, so GPUs will exchange gradients through Gloo; set NCCL_INCLUDE_DIR")
+  endif()
+endif()
+
 set_source_files_properties(base/version.cpp PROPERTIES COMPILE_DEFINITIONS RTRAIN_VERSION="${PROJECT_VERSION}")
 
 add_executable(rtrain cli/main.cpp)

@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -15,6 +16,8 @@ class GradientReducer {
  public:
   GradientReducer(const Ranks& ranks, const std::vector<at::Tensor>& parameters, int64_t bucket_bytes);
   ~GradientReducer();
+  GradientReducer(const GradientReducer&) = delete;
+  GradientReducer& operator=(const GradientReducer&) = delete;
 
   // Runs `backward`, a torch::autograd::grad over this rank's whole batch, and sends buckets of `waiting` plus the
   // new gradients meanwhile. If it throws, what was sent stays valid and `finish` sends the rest.

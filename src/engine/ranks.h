@@ -6,33 +6,19 @@
 #include <memory>
 #include <vector>
 
-#include "base/error.h"
+#include "engine/rank_place.h"
 
 namespace rtrain {
 
-// Another rank failed or was killed. The cause is that rank's to show.
-class RankLost : public Error {
- public:
-  using Error::Error;
-};
-
-// This process's place in a distributed run, from the variables of `--nproc`, torchrun or Slurm.
-struct RankPlace {
-  int64_t rank = 0;
-  int64_t size = 1;
-  // Among the ranks of this host.
-  int64_t local_rank = 0;
-  int64_t local_size = 1;
-
-  static RankPlace from_environment();
-};
-
 // The processes of a run; with one, every operation does nothing. All ranks make the same calls in the same order.
+// A rank may keep the others waiting for days; if it dies, they throw RankLost or, when busy, exit within seconds.
 class Ranks {
  public:
   // Waits for all the others. Tensors will be on `device`.
   Ranks(const RankPlace& place, at::Device device);
   ~Ranks();
+  Ranks(const Ranks&) = delete;
+  Ranks& operator=(const Ranks&) = delete;
 
   int64_t rank() const { return place_.rank; }
   int64_t size() const { return place_.size; }
@@ -44,6 +30,7 @@ class Ranks {
   void barrier() const { any(false); }
 
   // Starts to sum a contiguous tensor in place. Call the result before using it; on a GPU only the stream waits.
+  // Sums of tensors and of host numbers are ordered each among themselves, so one kind may overtake the other.
   [[nodiscard]] std::function<void()> start_sum(const at::Tensor& tensor) const;
 
  private:
