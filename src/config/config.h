@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -24,13 +25,15 @@ class Config {
   // Gives dim(KEY) its values; the function returns nothing for an unknown key. Until then dim() is an error.
   void set_dims(std::function<std::optional<int64_t>(const std::string& key)> dim_of) const;
 
-  // The merged tree with `vars`, and with ${...} filled in. Marks nothing as read.
+  // The merged tree with `vars`, and with ${env:NAME} filled in. Marks nothing as read. ${name} stays, because
+  // inside a template it may mean a placeholder and not the variable of that name.
   // Its JSON is a config that `parse` reads to the same effect, except for relative paths.
   Value resolved() const;
 
  private:
-  explicit Config(Options root) : root_(std::move(root)) {}
+  explicit Config(const std::shared_ptr<ConfigNode>& node) : node_(node), root_(node) {}
 
+  std::shared_ptr<ConfigNode> node_;
   Options root_;
 };
 

@@ -38,7 +38,7 @@ class Setting {
   bool is_map() const;
 
   // T is bool, int64_t, double, std::string, Path, or a std::vector of one of these. Numbers may be expressions,
-  // strings have ${...} filled in, and a path is resolved against the file that holds it.
+  // strings have ${...} filled in, and a path is made absolute from the file that holds it.
   template <typename T>
   T as() const;
 
@@ -53,6 +53,9 @@ class Setting {
   Value to_value() const;
   // A copy of the tree with ${NAME} replaced, for templates. A value that is exactly ${NAME} may become a list.
   Setting filled_in(const std::map<std::string, Value>& placeholders) const;
+  // The same for values that the config holds, which then count as read. Each keeps its own file, line and names.
+  // With both, a placeholder is also a variable in the copy's expressions, and hides one of `vars`.
+  Setting with_arguments(const std::map<std::string, Setting>& arguments) const;
 
   // "FILE:LINE: dotted.path"
   std::string where() const;
