@@ -1,0 +1,15 @@
+#include "search/classes.h"
+
+#include "search/nodes.h"
+
+namespace rtrain {
+
+void register_search_classes(NodeRegistry& registry) {
+  register_beam_search_classes(registry);
+  register_prior_classes(registry);
+  register_rerank_classes(registry);
+  register_rescoring_classes(registry);
+  register_sampling_classes(registry);
+}
+
+}  // namespace rtrain

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "graph/node.h"
+#include "search/scorer.h"
+
+// The options that say which label is which.
+namespace rtrain {
+
+// A label of a model that has `size` of them. A missing key gives the fallback, and null gives nothing.
+std::optional<int64_t> optional_label(const Options& options, std::string_view key, int64_t size,
+                                      std::optional<int64_t> fallback);
+int64_t required_label(const Options& options, std::string_view key, int64_t size, std::optional<int64_t> fallback);
+// The option `blank_index`.
+int64_t blank_label(const Options& options, int64_t size);
+
+// An alphabet without an end, with what the option `vocab_of` tells.
+Alphabet read_alphabet(const Options& options, NodeBuilder& build, int64_t size);
+// The alphabet of the decoder that `from` names, with the options `bos_label` and `eos_label`.
+Alphabet read_decoder_alphabet(const Options& options, NodeBuilder& build);
+
+// For each label of the alphabet, its number in the model that `from` names, which has `size` labels and ends with
+// `own_end`.
+std::vector<int64_t> model_labels(const Options& options, const Alphabet& alphabet, int64_t size,
+                                  std::optional<int64_t> own_end);
+
+// As int64.
+at::Tensor to_device(std::vector<int64_t> indices, at::Device device);
+
+}  // namespace rtrain

@@ -1,0 +1,109 @@
+#include <algorithm>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "ops/transfer.h"
+#include "search/arpa.h"
+#include "search/scorer.h"
+
+namespace rtrain {
+namespace {
+
+// An n-gram model whose words are the labels of a search.
+struct LabelModel {
+  ArpaModel arpa;
+  // Each label's word.
+  std::vector<int32_t> words;
+};
+
+class NgramScoring final : public Scoring {
+ public:
+  NgramScoring(const LabelModel& model, const Scorer::Batch& batch)
+      : model_(model), device_(batch.device), histories_(batch.sources, {*model.arpa.find("<s>")}) {}
+
+  at::Tensor scores() override {
+    const Array table(DType::float32, {std::ssize(histories_), std::ssize(model_.words)});
+    auto out = table.values<float>().begin();
+    std::vector<float> by_word(model_.arpa.size());
+    for (const std::vector<int32_t>& history : histories_) {
+      model_.arpa.score_all(history, by_word);
+      out = std::ranges::transform(model_.words, out, [&](int32_t word) { return by_word[word]; }).out;
+    }
+    return to_tensor(table, device_);
+  }
+
+  void extend(const Extensions& next) override {
+    std::vector<std::vector<int32_t>> histories;
+    histories.reserve(next.size());
+    for (int64_t i = 0; i < next.size(); ++i) {
+      std::vector<int32_t>& history = histories.emplace_back(histories_[next.rows[i]]);
+      history.push_back(model_.words.at(next.labels[i]));
+      if (std::ssize(history) >= model_.arpa.order()) {
+        history.erase(history.begin());
+      }
+    }
+    histories_ = std::move(histories);
+  }
+
+ private:
+  const LabelModel& model_;
+  at::Device device_;
+  std::vector<std::vector<int32_t>> histories_;
+};
+
+class NgramScorer final : public Scorer {
+ public:
+  NgramScorer(const Options& options, const Alphabet& alphabet)
+      : file_(options.path("file")), space_(options.get("space", "<space>")), alphabet_(alphabet) {
+    if (!alphabet.vocabulary) {
+      throw options.error("class", "an n-gram model needs the labels' names; give the search the option vocab_of");
+    }
+  }
+
+  std::unique_ptr<Scoring> start(const Batch& batch, Context&) const override {
+    if (!model_) {
+      model_ = load();
+    }
+    return std::make_unique<NgramScoring>(*model_, batch);
+  }
+
+ private:
+  std::string word_of(int64_t label) const {
+    if (label == alphabet_.end) {
+      return "</s>";
+    }
+    const std::string name = label < alphabet_.vocabulary->classes ? alphabet_.vocabulary->label_name(label) : "<unk>";
+    return name == " " ? space_ : name;
+  }
+
+  LabelModel load() const {
+    LabelModel model{ArpaModel(file_), {}};
+    std::vector<std::string> missing;
+    for (int64_t label = 0; label < alphabet_.size; ++label) {
+      const std::optional<int32_t> word = model.arpa.find(word_of(label));
+      model.words.push_back(word ? *word : *model.arpa.find("<unk>"));
+      if (!word) {
+        missing.push_back(word_of(label));
+      }
+    }
+    if (!missing.empty()) {
+      log::warning("{} lacks {} of the {} labels, such as '{}'; they score as <unk>", file_, missing.size(),
+                   alphabet_.labels(), excerpt(missing.back()));
+    }
+    return model;
+  }
+
+  Path file_;
+  std::string space_;
+  Alphabet alphabet_;
+  // Read on first use: training neither waits for the file nor needs it to exist.
+  mutable std::optional<LabelModel> model_;
+};
+
+}  // namespace
+
+std::unique_ptr<Scorer> make_ngram_scorer(const Options& options, NodeBuilder&, const Alphabet& alphabet) {
+  return std::make_unique<NgramScorer>(options, alphabet);
+}
+
+}  // namespace rtrain

@@ -1,0 +1,147 @@
+#include <ATen/core/grad_mode.h>
+
+#include <limits>
+
+#include "ops/transfer.h"
+#include "search/labels.h"
+#include "search/nodes.h"
+#include "search/scorer_set.h"
+
+namespace rtrain {
+namespace {
+
+// Leads the scorers along each hypothesis and its end, and adds what they give. rows[i] is hypothesis i's source.
+void follow(ScorerSet::Run& run, NBestList& hypotheses, std::vector<int64_t> rows, int64_t end) {
+  std::vector<Hypothesis*> running;
+  for (Hypothesis& hypothesis : hypotheses) {
+    running.push_back(&hypothesis);
+  }
+  for (size_t step = 0; !running.empty(); ++step) {
+    std::vector<int64_t> labels;
+    labels.reserve(running.size());
+    for (const Hypothesis* hypothesis : running) {
+      labels.push_back(step < hypothesis->labels.size() ? hypothesis->labels[step] : end);
+    }
+    const at::Device device = run.scores().device();
+    const Choices choices = run.read(to_device(rows, device), to_device(labels, device));
+
+    Extensions next;
+    for (int64_t i = 0; i < std::ssize(running); ++i) {
+      choices.add_scores(i, *running[i]);
+      if (step < running[i]->labels.size()) {
+        const int64_t row = next.add(rows[i], labels[i]);
+        running[row] = running[i];
+        rows[row] = row;
+      }
+    }
+    running.resize(next.size());
+    rows.resize(next.size());
+    if (!running.empty()) {
+      run.extend(next);
+    }
+  }
+}
+
+// Sorts each list by a weighted sum of scores. Its inputs are the hypotheses, those of `weights`, and the scorers'.
+class Rerank final : public Node {
+ public:
+  Rerank(const Options& options, NodeBuilder& build) {
+    const Spec hypotheses = build.search_input(options.at("from"));
+    if (!hypotheses.classes || !hypotheses.has_time || hypotheses.nesting != 1) {
+      throw options.error("from", "expected a search or a `hypotheses` node, found {}", hypotheses.describe());
+    }
+    const Options weights = options.child_or_empty("weights");
+    for (const std::string& name : weights.keys()) {
+      add_score(name, weights.at(name), build);
+    }
+
+    Alphabet alphabet = read_alphabet(options, build, *hypotheses.classes + 1);
+    alphabet.end = end_ = *hypotheses.classes;
+    scorers_.add_scorers(options, build, alphabet, names_);
+    weights_.insert(weights_.end(), scorers_.weights().begin(), scorers_.weights().end());
+    if (weights_.empty()) {
+      throw options.error("weights", "there is nothing to rank by; give weights such as {{scores: 1}}, or scorers");
+    }
+    std::vector<std::string> parts = names_;
+    for (const std::string& name : scorers_.parts()) {
+      parts.push_back(name);
+    }
+    declare_search_outputs(build, *hypotheses.classes, parts);
+  }
+
+  Outputs forward(const Inputs& inputs, Context& context) const override {
+    const at::NoGradGuard no_gradients;
+    const Layout::Nesting& nesting = inputs[0].layout->nesting();
+    NBestList hypotheses;
+    for (std::vector<int32_t>& labels : read_labels(inputs[0])) {
+      hypotheses.push_back({0, std::move(labels), std::vector<double>(scorers_.weights().size())});
+    }
+    if (!scorers_.weights().empty()) {
+      ScorerSet::Run run = scorers_.start(*nesting.outer, std::span(inputs).subspan(1 + names_.size()), context);
+      follow(run, hypotheses, nesting.owners, end_);
+    }
+    for (size_t part = 0; part < names_.size(); ++part) {
+      const Array scores = read_scores(names_[part], inputs[1 + part], nesting);
+      for (size_t i = 0; i < hypotheses.size(); ++i) {
+        hypotheses[i].parts.insert(hypotheses[i].parts.begin() + int64_t(part), scores.values<double>()[i]);
+      }
+    }
+    return search_outputs(rank(std::move(hypotheses), nesting), weights_.size(), nesting.outer);
+  }
+
+ private:
+  void add_score(const std::string& name, const Setting& weight, NodeBuilder& build) {
+    // A data key has its list's scores as frames; a node on hypotheses has one scalar for each.
+    const Spec score = build.input(name, weight);
+    if (!score.frame_shape.empty() || score.classes || score.nesting != (score.has_time ? 0 : 1)) {
+      throw weight.error("expected one number for each hypothesis, but '{}' is {}", name, score.describe());
+    }
+    names_.push_back(name);
+    weights_.push_back(read_weight(weight));
+  }
+
+  static Array read_scores(const std::string& name, const Sequences& scores, const Layout::Nesting& hypotheses) {
+    // For each source, its hypotheses less its scores.
+    Lengths unscored(hypotheses.outer->size());
+    for (const int64_t owner : hypotheses.owners) {
+      ++unscored[owner];
+    }
+    const Layout& layout = *scores.layout;
+    for (int64_t i = 0; i < layout.size(); ++i) {
+      unscored[layout.nesting().outer ? layout.nesting().owners[i] : i] -= layout.lengths()[i];
+    }
+    if (unscored != Lengths(unscored.size())) {
+      throw Error("'{}' does not have one score for each hypothesis; it must belong to the same list", name);
+    }
+    return to_array(scores.values.to(at::kDouble));
+  }
+
+  std::vector<NBestList> rank(NBestList hypotheses, const Layout::Nesting& nesting) const {
+    std::vector<NBestList> lists(nesting.outer->size());
+    for (size_t i = 0; i < hypotheses.size(); ++i) {
+      hypotheses[i].score = weighted_sum(hypotheses[i].parts, weights_);
+      lists[nesting.owners[i]].push_back(std::move(hypotheses[i]));
+    }
+    for (NBestList& list : lists) {
+      sort_by_score(list);
+      // Every sequence gets a result.
+      if (list.empty()) {
+        list.push_back({-std::numeric_limits<double>::infinity(), {}, std::vector<double>(weights_.size())});
+      }
+    }
+    return lists;
+  }
+
+  // Of the option `weights`.
+  std::vector<std::string> names_;
+  // Those, and then the scorers'.
+  std::vector<double> weights_;
+  ScorerSet scorers_;
+  int64_t end_ = 0;
+};
+
+}  // namespace
+
+void register_rerank_classes(NodeRegistry& registry) { registry.nodes.add("rerank", maker_of<Rerank>()); }
+
+}  // namespace rtrain
