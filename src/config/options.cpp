@@ -55,6 +55,13 @@ std::vector<std::string> Options::keys() const {
   return result;
 }
 
+Setting Options::key(std::string_view key) const {
+  const std::shared_ptr<ConfigNode> child = node_->ask_for(key);
+  const config::TreePtr text = config::make_text(std::string(key), (child ? child : node_)->origin);
+  return Setting(
+      std::make_shared<ConfigNode>(config::Bound{text, node_->value.scope}, config::join_path(node_->path, key)));
+}
+
 Setting Options::at(std::string_view key) const {
   if (const std::shared_ptr<ConfigNode> child = node_->ask_for(key)) {
     child->is_read = true;

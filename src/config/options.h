@@ -79,6 +79,8 @@ class Options {
   bool has(std::string_view key) const;
   // In the order written.
   std::vector<std::string> keys() const;
+  // The key itself as a text at its own place, for a mapping whose keys refer to something.
+  Setting key(std::string_view key) const;
 
   // A missing key is an error, which points at a misspelling of it if there is one.
   Setting at(std::string_view key) const;

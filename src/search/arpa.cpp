@@ -158,7 +158,8 @@ class ArpaModel::Reader {
   }
 
   std::string text_of(const Ngram& ngram, size_t order) const {
-    const auto word = std::ranges::find_if(model_.words_, [&](const auto& entry) { return entry.second == ngram.word; });
+    const auto word =
+        std::ranges::find_if(model_.words_, [&](const auto& entry) { return entry.second == ngram.word; });
     return order == 1 ? word->first : text_of(model_.levels_[order - 2][ngram.context], order - 1) + " " + word->first;
   }
 

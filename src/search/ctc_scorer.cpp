@@ -82,7 +82,8 @@ class CtcScoring final : public Scoring {
     }
 
     const at::Tensor labels = columns_.index_select(0, chosen).unsqueeze(1);
-    const at::Tensor enter = last_.defined() ? in_blank_.where(labels == last_.index_select(0, rows), in_any_) : in_any_;
+    const at::Tensor enter =
+        last_.defined() ? in_blank_.where(labels == last_.index_select(0, rows), in_any_) : in_any_;
     last_ = labels;
     last_scores_ = log_probs_of(labels);
     const at::Tensor in_label = forward_scores(enter, last_scores_);
@@ -92,7 +93,9 @@ class CtcScoring final : public Scoring {
 
  private:
   // [hypotheses, frames] for one label each.
-  at::Tensor log_probs_of(const at::Tensor& labels) const { return probs_.take(frames_ * probs_.size(1) + labels).log(); }
+  at::Tensor log_probs_of(const at::Tensor& labels) const {
+    return probs_.take(frames_ * probs_.size(1) + labels).log();
+  }
 
   // For each label, the log of the sum over t of exp(before[t]) * probs[t, label].
   at::Tensor start_scores(const at::Tensor& before) const {

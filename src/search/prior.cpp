@@ -110,7 +110,8 @@ class LabelScorer final : public Scorer {
 // Divides each frame's probabilities by a power of the prior, as is usual for CTC with a language model.
 class SubtractPrior final : public FrameNode {
  public:
-  SubtractPrior(const Options& options, NodeBuilder& build) : SubtractPrior(options, build, build.dense_input("from")) {}
+  SubtractPrior(const Options& options, NodeBuilder& build)
+      : SubtractPrior(options, build, build.dense_input("from")) {}
 
   at::Tensor apply(const at::Tensor& frames, Context&) const override {
     return frames.sub(prior_.on(frames.device()), scale_).to(frames.scalar_type());

@@ -52,7 +52,7 @@ class Rerank final : public Node {
     }
     const Options weights = options.child_or_empty("weights");
     for (const std::string& name : weights.keys()) {
-      add_score(name, weights.at(name), build);
+      add_score(name, weights, build);
     }
 
     Alphabet alphabet = read_alphabet(options, build, *hypotheses.classes + 1);
@@ -90,14 +90,14 @@ class Rerank final : public Node {
   }
 
  private:
-  void add_score(const std::string& name, const Setting& weight, NodeBuilder& build) {
+  void add_score(const std::string& name, const Options& weights, NodeBuilder& build) {
     // A data key has its list's scores as frames; a node on hypotheses has one scalar for each.
-    const Spec score = build.input(name, weight);
+    const Spec score = build.input(weights.key(name));
     if (!score.frame_shape.empty() || score.classes || score.nesting != (score.has_time ? 0 : 1)) {
-      throw weight.error("expected one number for each hypothesis, but '{}' is {}", name, score.describe());
+      throw weights.error(name, "expected one number for each hypothesis, but '{}' is {}", name, score.describe());
     }
     names_.push_back(name);
-    weights_.push_back(read_weight(weight));
+    weights_.push_back(read_weight(weights.at(name)));
   }
 
   static Array read_scores(const std::string& name, const Sequences& scores, const Layout::Nesting& hypotheses) {

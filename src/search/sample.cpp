@@ -77,7 +77,8 @@ class Sample final : public Node {
   Outputs forward(const Inputs& inputs, Context& context) const override {
     const at::NoGradGuard no_gradients;
     const LayoutPtr& sources = inputs.back().layout;
-    const std::vector<Labels> prompts = has_prompt_ ? read_prompts(inputs.back()) : std::vector<Labels>(sources->size());
+    const std::vector<Labels> prompts =
+        has_prompt_ ? read_prompts(inputs.back()) : std::vector<Labels>(sources->size());
     const size_t parts = scorers_.parts().size();
     std::vector<NBestList> lists(sources->size(), NBestList(count_, {0, {}, std::vector<double>(parts)}));
 

@@ -191,19 +191,18 @@ out:
 }
 
 TEST_CASE("a source gets the same list alone and in a batch") {
-  const TinyModels models(GENERATE(
-      values<std::string>({
-          "out: {class: beam_search, from: decoder, vocab_of: flat, beam_size: 2}",
-          "out: {class: beam_search, from: decoder, vocab_of: flat, beam_size: 3, max_seq_len: 5}",
-          search_with_scorers("beam_search", "decoder", 2),
-          "out: {class: ctc_search, from: ctc}",
-          "out: {class: ctc_search, from: ctc, beam_size: 2}",
-          search_with_scorers("ctc_search", "ctc", 3),
-          "flatter: {class: subtract_prior, from: ctc, file: '${folder}/prior.txt'}\n"
-          "out: {class: ctc_search, from: flatter}",
-          "out: {class: rerank, from: hyps, weights: {scores: 1, decoder_score: 1, ctc_score: 0, rnn_score: 1}}",
-          "out: {class: sample, from: decoder, prompt: flat, vocab_of: flat, top_k: 1, max_seq_len: 4}",
-      })));
+  const TinyModels models(GENERATE(values<std::string>({
+      "out: {class: beam_search, from: decoder, vocab_of: flat, beam_size: 2}",
+      "out: {class: beam_search, from: decoder, vocab_of: flat, beam_size: 3, max_seq_len: 5}",
+      search_with_scorers("beam_search", "decoder", 2),
+      "out: {class: ctc_search, from: ctc}",
+      "out: {class: ctc_search, from: ctc, beam_size: 2}",
+      search_with_scorers("ctc_search", "ctc", 3),
+      "flatter: {class: subtract_prior, from: ctc, file: '${folder}/prior.txt'}\n"
+      "out: {class: ctc_search, from: flatter}",
+      "out: {class: rerank, from: hyps, weights: {scores: 1, decoder_score: 1, ctc_score: 0, rnn_score: 1}}",
+      "out: {class: sample, from: decoder, prompt: flat, vocab_of: flat, top_k: 1, max_seq_len: 4}",
+  })));
   const Values batch = TinyModels::batch_of_lists(
       {7, 0, 1, 4, 2}, {{{1, 2, 2}, {}, {2}}, {{}}, {{1}, {2, 1}}, {}, {{2}, {1}, {1, 1}, {2, 1, 2, 1}}});
   const auto together = models.search(batch);
