@@ -72,6 +72,9 @@ class Context {
   static const at::Tensor& values_of(const at::Tensor& tensor) { return tensor; }
   static const at::Tensor& values_of(const Sequences& sequences) { return sequences.values; }
 
+  // False for a child without a name, which observers see as its parent.
+  bool innermost_is_observed() const;
+
   std::vector<const Module*> running_;
   std::map<const Parameter*, at::Tensor> narrow_weights_;
 };

@@ -3,6 +3,7 @@
 #include "graph/context.h"
 #include "graph/module.h"
 #include "graph/node.h"
+#include "ops/linear.h"
 
 // Logits over a large vocabulary are the largest value of most models. Where a plan gives them to a single node that
 // can compute them piece by piece, it hands over the hidden state and the output layer in their place.
@@ -15,6 +16,10 @@ struct OutputLayer {
   bool transposed = false;
   // Null for none.
   const Parameter* bias = nullptr;
+
+  ops::Projection projection(Context& context) const {
+    return {context.weight(*weight), bias != nullptr ? bias->value : at::Tensor(), transposed};
+  }
 };
 
 // A node whose own output is a linear map of a hidden state.

@@ -8,11 +8,12 @@
 #include <vector>
 
 #include "base/array.h"
+#include "base/rng.h"
 
 namespace rtrain {
 
-// Fills a new float32 CPU tensor, drawing from LibTorch's generator.
-using Initializer = std::function<void(at::Tensor&)>;
+// Fills a new float32 CPU tensor.
+using Initializer = std::function<void(at::Tensor&, Rng&)>;
 
 namespace init {
 Initializer zeros();

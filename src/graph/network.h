@@ -41,7 +41,9 @@ struct LossValue {
   int64_t count = 0;
 };
 
-// The nodes to run for some losses and values, in order.
+class Schedule;
+
+// The nodes to run for some losses and values, in order. Valid as long as its Network.
 class Plan {
  public:
   // The data keys that those nodes read.
@@ -51,8 +53,7 @@ class Plan {
 
  private:
   friend class Network;
-  struct Steps;
-  std::shared_ptr<const Steps> steps_;
+  std::shared_ptr<const Schedule> schedule_;
 };
 
 using Values = std::map<std::string, Sequences>;
@@ -60,7 +61,7 @@ using Values = std::map<std::string, Sequences>;
 struct Results {
   // In the order of Network::losses(); empty unless the plan has losses.
   std::vector<LossValue> losses;
-  // Those that the plan asked for. A search comes with its named outputs.
+  // Those that the plan asked for, floats as float32. A search comes with its named outputs.
   Values values;
 };
 

@@ -83,6 +83,9 @@ class NodeBuilder {
   // The first output is the node's own; others are NODE.name.
   virtual void output(Spec spec, std::string name = {}) = 0;
 
+  // For a loss that has no gradient: makes it as_error.
+  virtual void count_as_error() = 0;
+
   virtual const Options& options() const = 0;
   virtual const Behavior& behavior() const = 0;
 };
@@ -100,7 +103,14 @@ NodeMaker maker_of(Extra... extra) {
   return [=](const Options& options, NodeBuilder& build) { return std::make_unique<Class>(options, build, extra...); };
 }
 
-// Throws an Error unless each sequence is as long in `a` as in `b`. The names are option keys, for the message.
+// For constructors: these throw an InputError at the setting, which names a value of this `spec`.
+void require_time(const Setting& reference, const Spec& spec);
+void require_same_nesting(const Setting& reference, const Spec& spec, const Spec& partner);
+
+// For messages: the index in the batch of a sequence, or of the one that a chunk or hypothesis belongs to.
+int64_t sequence_in_batch(const Layout& layout, int64_t sequence);
+
+// Throws an Error unless each sequence is as long in `a` as in `b`. The names are for the message.
 void require_same_lengths(const Layout& a, std::string_view a_name, const Layout& b, std::string_view b_name);
 
 // What a loss returns: a float32 scalar, and the number of frames or labels that it is the sum over.

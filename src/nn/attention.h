@@ -15,7 +15,23 @@
 namespace rtrain {
 
 class RelativePositions;
-class KeyValueCache;
+
+// The keys and values of the frames so far, for each hypothesis of a search.
+class KeyValueCache {
+ public:
+  // Row i becomes the former row rows[i].
+  void select(const at::Tensor& rows);
+
+ private:
+  friend class SelfAttention;
+
+  // Makes room for one more frame of each row of `qkv`.
+  void grow(const at::Tensor& qkv);
+
+  // [rows, capacity, 2D]; undefined before the first step.
+  at::Tensor frames_;
+  int64_t length_ = 0;
+};
 
 // Any class that `self_att` can name: plain, causal, rotary or with relative positions.
 class SelfAttention final : public Module {
@@ -37,6 +53,29 @@ class SelfAttention final : public Module {
   const Linear* qkv_;
   const Linear* proj_;
   const RelativePositions* relative_ = nullptr;
+};
+
+class CrossAttention final : public Module {
+ public:
+  // What the queries attend to.
+  struct Memory {
+    // From project().
+    Sequences keys_and_values;
+    // How many rows of the decoder belong to each of those sequences.
+    LayoutPtr queries;
+  };
+
+  CrossAttention(const Options& options, const Inherited& parent, int64_t encoder_dim);
+
+  Sequences project(const Sequences& encoder, Context& context) const;
+  at::Tensor forward(const at::Tensor& x, const Memory& memory, const Residual& residual, Context& context) const;
+
+ private:
+  int64_t num_heads_;
+  double dropout_;
+  const Linear* q_;
+  const Linear* kv_;
+  const Linear* proj_;
 };
 
 }  // namespace rtrain

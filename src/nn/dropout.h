@@ -7,6 +7,7 @@
 
 #include "config/options.h"
 #include "graph/context.h"
+#include "ops/dropout.h"
 
 namespace rtrain {
 
@@ -16,7 +17,8 @@ struct Dropout {
   // One mask over the features for all frames of the batch, in place of a draw for each element.
   bool broadcast = false;
 
-  at::Tensor operator()(const at::Tensor& x, const Context& context) const;
+  ops::Dropout in(const Context& context) const { return {context.training ? rate : 0, broadcast}; }
+  at::Tensor operator()(const at::Tensor& x, const Context& context) const { return ops::dropout(x, in(context)); }
 };
 
 // A number from 0 to below 1; required if there is no fallback.
@@ -27,6 +29,8 @@ struct Residual {
   at::Tensor base;
   Dropout dropout{};
   double scale = 1;
+
+  ops::Residual in(const Context& context) const { return {base, dropout.in(context), scale}; }
 };
 
 }  // namespace rtrain

@@ -24,10 +24,8 @@ class FeedForward final : public Module {
   at::Tensor forward(const at::Tensor& x, const Residual& residual, Context& context) const;
 
  private:
-  at::Tensor hidden(const at::Tensor& x, Context& context) const;
-
   Function activation_;
-  std::optional<Function> gate_activation_;
+  std::optional<ops::Activation> gate_;
   Dropout dropout_;
   const Linear* linear_ff_;
   const Linear* linear_out_;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "config/options.h"
+#include "ops/activation.h"
 
 namespace rtrain {
 
@@ -18,11 +19,11 @@ class Function {
   static Function read(const Options& options, std::string_view key, const Function& fallback);
   static std::vector<std::string> names();
 
-  std::string_view name() const;
-  at::Tensor operator()(const at::Tensor& x) const;
+  ops::Activation activation() const { return activation_; }
+  at::Tensor operator()(const at::Tensor& x) const { return ops::activate(x, activation_); }
 
  private:
-  size_t index_ = 0;
+  ops::Activation activation_;
 };
 
 }  // namespace rtrain

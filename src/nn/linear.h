@@ -6,7 +6,6 @@
 #include "graph/logits.h"
 #include "graph/module.h"
 #include "nn/dropout.h"
-#include "nn/functions.h"
 
 namespace rtrain {
 
@@ -19,11 +18,11 @@ class Linear final : public Module {
   explicit Linear(const Parameter* shared_weight);
 
   at::Tensor forward(const at::Tensor& x, Context& context) const;
-  // These two fuse what follows the product: dropout(activation(y)), and the residual.
-  at::Tensor forward(const at::Tensor& x, const Function& activation, const Dropout& dropout, Context& context) const;
   at::Tensor forward(const at::Tensor& x, const Residual& residual, Context& context) const;
 
   OutputLayer as_output_layer() const { return {this, weight_, transposed_, bias_}; }
+  // For functions that fuse this layer with others.
+  ops::Projection projection(Context& context) const { return as_output_layer().projection(context); }
 
  private:
   const Parameter* weight_;

@@ -3,6 +3,11 @@
 #include <ATen/core/Tensor.h>
 
 #include "config/options.h"
+#include "graph/context.h"
+#include "graph/module.h"
+#include "nn/dropout.h"
+#include "nn/linear.h"
+#include "ops/attention.h"
 #include "ops/layout.h"
 
 namespace rtrain {
@@ -24,6 +29,26 @@ class AbsolutePositions {
 
   int64_t dim_;
   bool enabled_;
+};
+
+// The parameters of rel_pos_self_attention beyond those of plain attention.
+class RelativePositions final : public Module {
+ public:
+  RelativePositions(const Options& options, int64_t dim, int64_t num_heads);
+
+  ops::RelativePositions for_sequences(const Layout& layout, Context& context) const;
+
+ private:
+  class LearnedCodes;
+
+  at::Tensor codes(const at::Tensor& distances) const;
+
+  int64_t code_dim_;
+  Dropout dropout_;
+  const Parameter* bias_u_ = nullptr;
+  const Parameter* bias_v_ = nullptr;
+  const Linear* linear_pos_ = nullptr;
+  const LearnedCodes* learned_ = nullptr;
 };
 
 }  // namespace rtrain

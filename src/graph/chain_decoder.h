@@ -1,0 +1,18 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "config/options.h"
+#include "graph/decoder.h"
+#include "graph/graph.h"
+
+// A language model made of plain nodes, such as embedding, lstm and linear, as a Decoder.
+namespace rtrain {
+
+// The Stepwise nodes that lead from labels to `last`, in order. Anything else is an InputError at `reference`.
+std::vector<const Vertex*> chain_ending_in(const Vertex& last, const Setting& reference);
+
+std::shared_ptr<const Decoder> make_chain_decoder(const std::vector<const Vertex*>& chain);
+
+}  // namespace rtrain

@@ -1,0 +1,189 @@
+#include "graph/network.h"
+
+#include <ATen/ops/empty.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "graph/graph.h"
+#include "graph/schedule.h"
+
+namespace rtrain {
+
+// Gives the modules of each node their paths, and lists their parameters by name.
+class ModuleTree {
+ public:
+  explicit ModuleTree(const Graph& graph) {
+    for (const Vertex& vertex : graph.vertices()) {
+      vertex.node->class_name_ = vertex.class_name;
+      visit(*vertex.node, vertex.name(), vertex.definition.param_prefix, vertex);
+    }
+    for (const auto& [name, parameter] : aliases_) {
+      std::ranges::find(parameters_, parameter, &NamedParameter::parameter)->aliases.push_back(name);
+    }
+  }
+
+  const std::vector<NamedParameter>& parameters() const { return parameters_; }
+
+ private:
+  void visit(Module& module, const std::string& path, const std::string& prefix, const Vertex& vertex) {
+    module.path_ = path;
+    for (const auto& [name, parameter] : module.parameters_) {
+      parameters_.push_back({.name = claim(prefix + name, vertex),
+                             .aliases = {},
+                             .node = vertex.name(),
+                             .module_class = module.class_name(),
+                             .trainable = vertex.definition.trainable && !parameter->is_buffer,
+                             .parameter = parameter.get()});
+    }
+    for (const auto& [name, parameter] : module.aliases_) {
+      aliases_.emplace_back(claim(prefix + name, vertex), parameter);
+    }
+    for (const auto& [name, child] : module.children_) {
+      if (name.empty()) {
+        visit(*child, path, prefix, vertex);
+      } else {
+        visit(*child, fmt::format("{}.{}", path, name), fmt::format("{}{}.", prefix, name), vertex);
+      }
+    }
+  }
+
+  std::string claim(const std::string& name, const Vertex& vertex) {
+    const auto [owner, is_new] = owners_.emplace(name, vertex.name());
+    if (!is_new) {
+      throw vertex.definition.options.setting().error(
+          "its parameter '{}' has the same name as one of '{}'; change a node's name or param_prefix", name,
+          owner->second);
+    }
+    return name;
+  }
+
+  std::vector<NamedParameter> parameters_;
+  std::vector<std::pair<std::string, const Parameter*>> aliases_;
+  std::map<std::string, std::string> owners_;
+};
+
+namespace {
+
+using Row = std::array<std::string, 5>;
+
+std::string with_commas(int64_t number) {
+  return number < 1000 ? std::to_string(number) : fmt::format("{},{:03}", with_commas(number / 1000), number % 1000);
+}
+
+std::string sources_of(const Vertex& vertex) {
+  std::vector<std::string> names;
+  for (const Edge* input : vertex.inputs) {
+    names.push_back(input->name);
+  }
+  for (const Vertex* lender : vertex.borrowed) {
+    names.push_back("(" + lender->name() + ")");
+  }
+  return fmt::format("{}", fmt::join(names, ", "));
+}
+
+std::string as_table(const std::vector<Row>& rows) {
+  std::array<size_t, 5> widths{};
+  for (const Row& row : rows) {
+    for (size_t column = 0; column < row.size(); ++column) {
+      widths[column] = std::max(widths[column], row[column].size());
+    }
+  }
+  std::string text;
+  for (const Row& row : rows) {
+    text += fmt::format("{:{}}  {:{}}  {:{}}  {:{}}  {:>{}}", row[0], widths[0], row[1], widths[1], row[2], widths[2],
+                        row[3], widths[3], row[4], widths[4]);
+    text.erase(text.find_last_not_of(' ') + 1);
+    text += '\n';
+  }
+  return text;
+}
+
+}  // namespace
+
+const std::set<std::string>& Plan::data_keys() const { return schedule_->data_keys(); }
+
+const std::set<std::string>& Plan::nodes() const { return schedule_->nodes(); }
+
+struct Network::State {
+  State(const Options& root, const Specs& data, const NodeRegistry& classes)
+      : graph(root, data, classes), parameters(ModuleTree(graph).parameters()) {
+    for (const Vertex& vertex : graph.vertices()) {
+      if (vertex.loss) {
+        losses.push_back(*vertex.loss);
+      }
+    }
+  }
+
+  Graph graph;
+  std::vector<NamedParameter> parameters;
+  std::vector<LossInfo> losses;
+};
+
+Network::Network(const Options& root, Specs data, const NodeRegistry& classes)
+    : state_(std::make_unique<State>(root, data, classes)) {}
+
+Network::~Network() = default;
+
+void Network::skip_options(const Options& root) {
+  for (const char* key : {"network", "losses", "blocks", "behavior_version", "rf_dropout_broadcast"}) {
+    root.skip(key);
+  }
+}
+
+const std::vector<LossInfo>& Network::losses() const { return state_->losses; }
+
+const std::vector<NamedParameter>& Network::parameters() const { return state_->parameters; }
+
+Spec Network::spec_of(const Setting& reference) const {
+  return state_->graph.edge(reference.as<std::string>(), reference.where()).spec;
+}
+
+void Network::allocate(at::Device device, uint64_t seed) {
+  for (const NamedParameter& named : state_->parameters) {
+    at::Tensor value = at::empty(named.parameter->shape, at::kFloat);
+    Rng rng = Rng(seed).derive(named.name);
+    named.parameter->initializer(value, rng);
+    named.parameter->value = value.to(device);
+  }
+}
+
+Plan Network::plan(bool with_losses, const std::vector<std::string>& values) const {
+  Plan plan;
+  plan.schedule_ = std::make_shared<const Schedule>(state_->graph, with_losses, values);
+  return plan;
+}
+
+Results Network::run(const Plan& plan, const Values& data, Context& context) const {
+  return plan.schedule_->run(data, context);
+}
+
+std::string Network::describe() const {
+  std::map<std::string, int64_t> counts;
+  int64_t total = 0;
+  for (const NamedParameter& named : state_->parameters) {
+    const int64_t count = named.parameter->is_buffer ? 0 : element_count(named.parameter->shape);
+    counts[named.node] += count;
+    total += count;
+  }
+
+  std::vector<Row> rows = {{"node", "class", "from", "value", "parameters"}};
+  for (const Edge& edge : state_->graph.edges()) {
+    if (edge.source == nullptr) {
+      rows.push_back({edge.name, "(data)", "", edge.spec.describe(), ""});
+    }
+  }
+  for (const Vertex& vertex : state_->graph.vertices()) {
+    const int64_t count = counts[vertex.name()];
+    const std::string frozen = vertex.definition.trainable ? "" : "(frozen) ";
+    rows.push_back({vertex.name(), vertex.class_name, sources_of(vertex),
+                    vertex.loss ? "" : vertex.outputs[0]->spec.describe(),
+                    count == 0 ? "" : frozen + with_commas(count)});
+  }
+  rows.push_back({"total", "", "", "", with_commas(total)});
+  return as_table(rows);
+}
+
+}  // namespace rtrain

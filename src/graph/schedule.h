@@ -1,0 +1,49 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "graph/context.h"
+#include "graph/graph.h"
+#include "graph/logits.h"
+#include "graph/network.h"
+
+namespace rtrain {
+
+// The inside of a Plan: the part of a graph that some losses and values need.
+class Schedule {
+ public:
+  Schedule(const Graph& graph, bool with_losses, const std::vector<std::string>& values);
+
+  const std::set<std::string>& data_keys() const { return data_keys_; }
+  const std::set<std::string>& nodes() const { return nodes_; }
+
+  Results run(const Values& data, Context& context) const;
+
+ private:
+  struct Step {
+    const Vertex* vertex;
+    // Set on the two sides of a fused output layer, see logits.h.
+    const LogitsSource* stops_at_hidden = nullptr;
+    const LogitsSource* takes_hidden_of = nullptr;
+    // What no later step needs.
+    std::vector<const Edge*> releases{};
+  };
+
+  void want(const std::string& name);
+  // Gives how often each edge is read; being wanted counts too.
+  std::vector<int> choose_steps(bool with_losses);
+  void fuse_output_layers(const std::vector<int>& readers);
+  void place_releases(std::vector<int> readers);
+  static Outputs run_step(const Step& step, const Inputs& inputs, Context& context);
+
+  const Graph& graph_;
+  std::map<std::string, const Edge*> wanted_;
+  std::vector<Step> steps_;
+  std::set<std::string> data_keys_;
+  std::set<std::string> nodes_;
+};
+
+}  // namespace rtrain

@@ -1,0 +1,33 @@
+#include "nn/linear.h"
+
+#include "ops/linear.h"
+
+namespace rtrain {
+
+Linear::Linear(int64_t in_dim, int64_t out_dim, bool with_bias, double init_scale)
+    : Module("linear"), weight_(add_parameter("weight", {in_dim, out_dim}, init::glorot(init_scale))) {
+  if (with_bias) {
+    bias_ = add_parameter("bias", {out_dim}, init::zeros());
+  }
+}
+
+Linear::Linear(const Parameter* shared_weight) : Module("linear"), weight_(shared_weight), transposed_(true) {
+  add_alias("weight", shared_weight);
+}
+
+at::Tensor Linear::forward(const at::Tensor& x, Context& context) const { return forward(x, Residual{}, context); }
+
+at::Tensor Linear::forward(const at::Tensor& x, const Residual& residual, Context& context) const {
+  return context.within(
+      *this, [&] { return ops::linear(x.to(context.compute_type), projection(context), residual.in(context)); });
+}
+
+Embedding::Embedding(int64_t num_labels, int64_t out_dim)
+    : Module("embedding"), weight_(add_parameter("weight", {num_labels, out_dim}, init::glorot())) {}
+
+at::Tensor Embedding::forward(const at::Tensor& labels, Context& context) const {
+  // Casting the rows costs less than casting the table, and frequent labels sum their gradients in float32.
+  return context.within(*this, [&] { return ops::embedding(labels, weight_->value).to(context.compute_type); });
+}
+
+}  // namespace rtrain
