@@ -13,6 +13,8 @@
 // Names are paths in the file, such as "targets/data/classes"; the root is "/". Failures are InputErrors with the file.
 namespace rtrain {
 
+class HdfSource;
+
 // One HDF5 dataset. A cheap handle that may outlive its HdfFile.
 // Strings of any width are DType::string, NumPy's booleans DType::boolean, and uint64 is read as int64.
 class HdfArray {
@@ -44,9 +46,8 @@ class HdfFile {
   std::optional<Array> attribute(const std::string& object, const std::string& name) const;
 
  private:
-  struct Source;
   Path path_;
-  std::shared_ptr<const Source> source_;
+  std::shared_ptr<const HdfSource> source_;
 };
 
 }  // namespace rtrain

@@ -9,6 +9,23 @@
 // Files that are whole or absent. A failure is an Error with the file's name and the system's reason.
 namespace rtrain {
 
+// An empty temporary file that `commit` turns into `file`, and that is removed otherwise. Makes missing folders.
+class PendingFile {
+ public:
+  explicit PendingFile(const Path& file);
+  PendingFile(const PendingFile&) = delete;
+  PendingFile& operator=(const PendingFile&) = delete;
+  ~PendingFile();
+
+  const Path& temporary() const { return temporary_; }
+  void commit();
+
+ private:
+  Path name_;
+  Path target_;
+  Path temporary_;
+};
+
 // Lets `write` fill a temporary file beside `file`, syncs it, renames it to `file` and syncs the folder.
 // The temporary name is `file` plus ".tmp", so that a later attempt replaces what a killed one left.
 void replace_atomically(const Path& file, const std::function<void(const Path& temporary)>& write);

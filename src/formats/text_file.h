@@ -33,7 +33,7 @@ class LineFile {
   std::vector<size_t> starts_;
 };
 
-// The whole text, line ends as they are in the file.
+// The whole text, line ends as they are in the file. Here a line may be of any length.
 std::string read_text(const Path& file);
 
 // One tag a line, empty lines skipped; or, if the name ends in .pkl or .pkl.gz, a pickled list of strings.

@@ -1,0 +1,112 @@
+#include "data/vocabulary.h"
+
+#include "base/text.h"
+#include "config/registry.h"
+#include "data/vocab/subwords.h"
+#include "data/vocab/table_vocabulary.h"
+
+namespace rtrain {
+namespace {
+
+using vocab::LabelTable;
+using vocab::TableSettings;
+using vocab::TableVocabulary;
+
+class Words final : public TableVocabulary {
+ public:
+  using TableVocabulary::TableVocabulary;
+
+  std::string decode(std::span<const int32_t> ids) const override { return join_labels(ids, " "); }
+
+ private:
+  void append_ids(std::string_view text, Rng*, std::vector<int32_t>& ids) const override {
+    const std::vector<std::string_view> words = split_words(text);
+    ids.reserve(words.size() + 1);
+    for (const std::string_view word : words) {
+      ids.push_back(id_of(word));
+    }
+  }
+};
+
+class Characters final : public TableVocabulary {
+ public:
+  using TableVocabulary::TableVocabulary;
+
+  std::string decode(std::span<const int32_t> ids) const override { return join_labels(ids, ""); }
+
+ private:
+  void append_ids(std::string_view text, Rng*, std::vector<int32_t>& ids) const override {
+    ids.reserve(text.size() + 1);
+    for (const std::string_view character : split_code_points(text)) {
+      ids.push_back(id_of(character));
+    }
+  }
+};
+
+class Bytes final : public TableVocabulary {
+ public:
+  using TableVocabulary::TableVocabulary;
+
+  static std::shared_ptr<const LabelTable> make_table() {
+    std::vector<std::string> labels;
+    labels.reserve(256);
+    for (int byte = 0; byte < 256; ++byte) {
+      labels.push_back(byte < 0x80 ? std::string(1, char(byte)) : fmt::format("<0x{:02X}>", byte));
+    }
+    return std::make_shared<const LabelTable>(std::move(labels), "of bytes");
+  }
+
+  // A model may stop in the middle of a character.
+  std::string decode(std::span<const int32_t> ids) const override {
+    std::string bytes;
+    for (const int32_t id : ids) {
+      bytes += id >= 0 && id < size() ? std::string(1, char(id)) : label(id);
+    }
+    return replace_invalid_utf8(bytes);
+  }
+
+ private:
+  void append_ids(std::string_view text, Rng*, std::vector<int32_t>& ids) const override {
+    ids.reserve(text.size() + 1);
+    for (const char byte : text) {
+      ids.push_back(static_cast<unsigned char>(byte));
+    }
+  }
+};
+
+VocabularyPtr make_words(const Options& options) {
+  return std::make_shared<Words>(TableSettings::read(options, TableSettings::read_table(options), "UNK"));
+}
+
+VocabularyPtr make_characters(const Options& options) {
+  return std::make_shared<Characters>(TableSettings::read(options, TableSettings::read_table(options), "@"));
+}
+
+VocabularyPtr make_bytes(const Options& options) {
+  return std::make_shared<Bytes>(TableSettings::read(options, Bytes::make_table(), "UNK"));
+}
+
+}  // namespace
+
+VocabularyPtr make_vocabulary(const Options& options) {
+  Registry<VocabularyPtr (*)(const Options&)> classes;
+  classes.add("Vocabulary", make_words);
+  classes.add("CharacterTargets", make_characters);
+  classes.add("Utf8ByteTargets", make_bytes);
+  classes.add("BytePairEncoding", vocab::make_byte_pair_encoding);
+  classes.add("SentencePieces", vocab::make_sentence_pieces);
+
+  const bool has_codes = options.has("bpe_file") && !options.find("class") && options.find("bpe_file");
+  VocabularyPtr vocabulary = classes.find(options, has_codes ? "BytePairEncoding" : "Vocabulary")(options);
+  if (const int64_t stated = options.get("num_labels", vocabulary->size()); stated != vocabulary->size()) {
+    throw options.error("num_labels", "the vocabulary has {} labels, not {}", vocabulary->size(), stated);
+  }
+  return vocabulary;
+}
+
+VocabularyPtr make_word_vocabulary(std::vector<std::string> labels) {
+  return std::make_shared<Words>(
+      TableSettings{.table = std::make_shared<const LabelTable>(std::move(labels), "of the dataset")});
+}
+
+}  // namespace rtrain

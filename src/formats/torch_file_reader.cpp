@@ -1,0 +1,268 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <map>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "formats/expansion.h"
+#include "formats/pickle_graph.h"
+#include "formats/torch_file.h"
+#include "formats/torch_storage_types.h"
+#include "formats/zip_archive.h"
+
+namespace rtrain {
+namespace {
+
+using Kind = PickleObject::Kind;
+
+constexpr size_t kMostAxes = 64;
+
+// Nothing is run in any case. Objects of these kinds lie beside the weights in real checkpoints, and are passed over.
+// Any other name is a sign that the file is meant to run code, which its user should hear about.
+bool is_harmless(std::string_view global) {
+  constexpr std::array<std::string_view, 11> kPackages{"torch.",   "numpy.",    "collections.", "argparse.",
+                                                       "pathlib.", "datetime.", "returnn.",     "omegaconf.",
+                                                       "typing.",  "copyreg.",  "copy_reg."};
+  constexpr std::array<std::string_view, 17> kBuiltins{"set",   "frozenset", "dict",    "list",  "tuple", "int",
+                                                       "long",  "float",     "complex", "bool",  "str",   "unicode",
+                                                       "bytes", "bytearray", "slice",   "range", "object"};
+  const std::string_view module = global.substr(0, global.find('.'));
+  if (module == "builtins" || module == "__builtin__") {
+    return std::ranges::count(kBuiltins, global.substr(module.size() + 1)) > 0;
+  }
+  return global == "_codecs.encode" ||
+         std::ranges::any_of(kPackages, [&](std::string_view package) { return global.starts_with(package); });
+}
+
+// Protocol 2 has no bytes; it writes a call that encodes a string of code points below 256.
+std::string bytes_of(const PickleObject& object) {
+  if (object.kind != Kind::call || object.text != "_codecs.encode" || object.at(0).kind != Kind::string) {
+    return std::string(object.kind == Kind::bytes ? object.text : "");
+  }
+  std::string bytes;
+  for (const std::string_view character : split_code_points(object.at(0).text)) {
+    bytes += character.size() == 1 ? character[0] : char(((character[0] & 0x03) << 6) | (character[1] & 0x3f));
+  }
+  return bytes;
+}
+
+// A learning rate that went through NumPy is stored as one of its scalars.
+Value numpy_scalar(const PickleObject& call) {
+  static const std::map<std::string_view, DType> kTypes{
+      {"f8", DType::float64}, {"f4", DType::float32}, {"f2", DType::float16}, {"i8", DType::int64},
+      {"i4", DType::int32},   {"i2", DType::int16},   {"i1", DType::int8},    {"u4", DType::uint32},
+      {"u2", DType::uint16},  {"u1", DType::uint8},   {"b1", DType::uint8}};
+  const auto type = kTypes.find(call.at(0).at(0).text);
+  const std::string bytes = bytes_of(call.at(1));
+  if (type == kTypes.end() || std::ssize(bytes) != size_of(type->second)) {
+    return "<numpy scalar>";
+  }
+  const Array scalar(type->second, {});
+  std::memcpy(scalar.data(), bytes.data(), bytes.size());
+  const Array wide = scalar.cast(is_integer(scalar.dtype()) ? DType::int64 : DType::float64);
+  return is_floating(wide.dtype()) ? Value(wide.values<double>()[0])
+         : type->first == "b1"     ? Value(wide.values<int64_t>()[0] != 0)
+                                   : Value(wide.values<int64_t>()[0]);
+}
+
+Shape sizes_of(const PickleObject& tuple) {
+  Shape sizes;
+  for (const PickleObject* size : tuple.items) {
+    sizes.push_back(size->as_integer());
+  }
+  return sizes;
+}
+
+// Where a tensor lies in its storage, in elements.
+struct View {
+  std::string_view storage;
+  DType dtype;
+  int64_t offset;
+  Shape shape;
+  Shape strides;
+
+  auto operator<=>(const View&) const = default;
+
+  bool fits(int64_t storage_elements) const {
+    int64_t last = offset;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      int64_t span = 0;
+      if (strides[axis] < 0 || __builtin_mul_overflow(shape[axis] - 1, strides[axis], &span) ||
+          __builtin_add_overflow(last, span, &last)) {
+        return false;
+      }
+    }
+    return offset >= 0 && last < storage_elements;
+  }
+
+  bool is_contiguous() const {
+    int64_t expected = 1;
+    for (size_t axis = shape.size(); axis-- > 0; expected *= shape[axis]) {
+      if (shape[axis] != 1 && strides[axis] != expected) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  // Copies the elements from `axis` inwards, and gives the end of what it wrote.
+  std::byte* gather(const std::byte* source, std::byte* target, size_t axis, int64_t width) const {
+    if (axis == shape.size()) {
+      return std::copy_n(source, width, target);
+    }
+    for (int64_t i = 0; i < shape[axis]; ++i) {
+      target = gather(source + i * strides[axis] * width, target, axis + 1, width);
+    }
+    return target;
+  }
+};
+
+DType storage_dtype(std::string_view global) {
+  const auto* found = std::ranges::find(kTorchStorageTypes, global, &TorchStorageType::global);
+  if (found == kTorchStorageTypes.end()) {
+    throw InputError("tensors in a {} are not supported", excerpt(global));
+  }
+  return found->dtype;
+}
+
+DType named_dtype(std::string_view global) {
+  const DType dtype = dtype_named(excerpt(global.substr(global.find('.') + 1)));
+  if (dtype == DType::string) {
+    throw InputError("a tensor cannot hold strings");
+  }
+  return dtype;
+}
+
+class TorchReader {
+ public:
+  explicit TorchReader(const ZipArchive& archive)
+      : archive_(archive), file_bytes_(int64_t(std::filesystem::file_size(archive.path()))) {
+    // The folder in the archive is named after the file as it was first saved.
+    const std::vector<std::string> members = archive.members();
+    folder_ = members.empty() ? "" : members.front().substr(0, members.front().find('/') + 1);
+  }
+
+  Value read() {
+    if (!archive_.has(folder_ + "data.pkl")) {
+      throw InputError("a zip archive, but not one of torch.save: it has no data.pkl");
+    }
+    if (archive_.has(folder_ + "byteorder") && archive_.read(folder_ + "byteorder") != "little") {
+      throw InputError("the file comes from a big-endian machine; load it with PyTorch and save it again");
+    }
+    const std::string pickle = archive_.read(folder_ + "data.pkl");
+    return PickleGraph(pickle, is_harmless).to_value([&](const PickleObject& object) { return interpret(object); });
+  }
+
+ private:
+  Value interpret(const PickleObject& object) {
+    if (object.kind == Kind::call) {
+      return call(object.text, object);
+    }
+    return fmt::format("<{}>", object.kind == Kind::global  ? object.text
+                               : object.kind == Kind::bytes ? "bytes"
+                               : object.kind == Kind::set   ? "set"
+                                                            : "storage");
+  }
+
+  Value call(std::string_view function, const PickleObject& arguments) {
+    if (function == "torch._utils._rebuild_tensor_v2" || function == "torch._utils._rebuild_tensor") {
+      return tensor(arguments, storage_dtype(arguments.at(0).at(0).at(1).text));
+    }
+    if (function == "torch._utils._rebuild_tensor_v3") {
+      return tensor(arguments, named_dtype(arguments.at(6).text));
+    }
+    if (function.starts_with("torch._utils._rebuild_parameter")) {
+      return interpret(arguments.at(0));
+    }
+    if (function.starts_with("torch._tensor._rebuild_from_type")) {
+      return call(excerpt(arguments.at(0).text), arguments.at(2));
+    }
+    if (function == "torch.Size") {
+      return Value::list_of(sizes_of(arguments.at(0)));
+    }
+    if (function.starts_with("numpy.") && function.ends_with(".multiarray.scalar")) {
+      return numpy_scalar(arguments);
+    }
+    if ((function == "torch.torch_version.TorchVersion" || function == "torch.device") &&
+        arguments.at(0).kind == Kind::string) {
+      return arguments.at(0).text;
+    }
+    return fmt::format("<{}>", function);
+  }
+
+  // The arguments start with storage, offset, shape and strides; a storage's id is ("storage", type, key, ...).
+  Array tensor(const PickleObject& arguments, DType dtype) {
+    const View view{arguments.at(0).at(0).at(2).text, dtype, arguments.at(1).as_integer(), sizes_of(arguments.at(2)),
+                    sizes_of(arguments.at(3))};
+    if (view.shape.size() > kMostAxes || view.strides.size() != view.shape.size()) {
+      throw InputError("a tensor has {} axes and {} strides", view.shape.size(), view.strides.size());
+    }
+    if (!tensors_.contains(view)) {
+      tensors_[view] = element_count(view.shape) == 0 ? Array(dtype, view.shape) : load(view);
+    }
+    return tensors_[view];
+  }
+
+  Array load(const View& view) {
+    const Array& bytes = storage(view.storage);
+    const int64_t width = size_of(view.dtype);
+    if (!view.fits(bytes.size() / width)) {
+      throw InputError("a tensor of shape {} does not fit its storage of {} bytes", view.shape, bytes.size());
+    }
+    std::byte* start = bytes.bytes().data() + view.offset * width;
+    if (view.is_contiguous() && view.dtype != DType::boolean) {
+      return {view.dtype, view.shape, std::shared_ptr<void>(std::make_shared<Array>(bytes), start)};
+    }
+    count_allocation(element_count(view.shape) * width);
+    // Booleans pass through a cast, as a byte above 1 is no valid bool.
+    const Array copy(view.dtype == DType::boolean ? DType::uint8 : view.dtype, view.shape);
+    view.gather(start, copy.bytes().data(), 0, width);
+    return copy.cast(view.dtype);
+  }
+
+  const Array& storage(std::string_view key) {
+    if (!storages_.contains(key)) {
+      const std::string member = fmt::format("{}data/{}", folder_, key);
+      const int64_t size = archive_.size_of(member);
+      count_allocation(size);
+      const Array bytes(DType::uint8, {size});
+      archive_.read_into(member, bytes.bytes());
+      storages_[key] = bytes;
+    }
+    return storages_[key];
+  }
+
+  void count_allocation(int64_t bytes) {
+    allocated_bytes_ += bytes;
+    if (limits::expands_too_much(file_bytes_, allocated_bytes_)) {
+      throw InputError("the file unpacks to {}", limits::too_much_expansion());
+    }
+  }
+
+  const ZipArchive& archive_;
+  int64_t file_bytes_;
+  std::string folder_;
+  std::map<std::string_view, Array> storages_;
+  std::map<View, Array> tensors_;
+  int64_t allocated_bytes_ = 0;
+};
+
+}  // namespace
+
+Value read_torch_file(const Path& file) {
+  const ZipArchive archive(file);
+  try {
+    return TorchReader(archive).read();
+  } catch (const InputError& error) {
+    // The archive's own errors name the file already.
+    if (std::string_view(error.what()).starts_with(file.native() + ": ")) {
+      throw;
+    }
+    throw InputError("{}: {}", file, error.what());
+  }
+}
+
+}  // namespace rtrain
