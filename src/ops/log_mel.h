@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/array.h"
+#include "ops/layout.h"
+#include "ops/spread.h"
+
+namespace rtrain::ops {
+
+// The logarithms of triangular mel filters over the power spectra of Hann-windowed frames.
+class LogMel {
+ public:
+  struct Settings {
+    int64_t bands;
+    double sampling_rate;
+    // In samples. The window has at least 2, and no more than the transform.
+    int64_t window_length;
+    int64_t step;
+    int64_t fft_size;
+    double log_base;
+  };
+
+  explicit LogMel(const Settings& settings);
+
+  // From samples [rows] to float32 [frames, bands].
+  Sequences operator()(const Sequences& samples) const;
+
+ private:
+  std::vector<int64_t> frame_starts(const Layout& samples) const;
+  at::Tensor plain(const at::Tensor& samples, const Layout& layout) const;
+  at::Tensor fast(const at::Tensor& samples, const Layout& layout) const;
+
+  Window frames_;
+  int64_t fft_size_;
+  double log_scale_;
+  Array window_;
+  // [bins, bands]
+  Array filters_;
+};
+
+}  // namespace rtrain::ops

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "ops/layout.h"
+#include "ops/spread.h"
+
+// Pooling without dilation. Padding never wins a maximum.
+namespace rtrain::ops {
+
+// Over the time axis of [rows, ...].
+Sequences max_pool(const Sequences& x, const Window& window);
+// A window of odd size is divided by the number of its real frames, one of even size by that size.
+Sequences average_pool(const Sequences& x, const Window& window);
+
+// Over the features of [rows, features, channels].
+at::Tensor max_pool_features(const at::Tensor& x, const Window& window);
+
+}  // namespace rtrain::ops
