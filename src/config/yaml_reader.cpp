@@ -229,7 +229,7 @@ class TreeBuilder final : public YAML::EventHandler {
   TreePtr root_;
 };
 
-// UTF-8 without a byte order mark, and with \n for every line end.
+// UTF-8 without a byte order mark, and with \n at the end of every line.
 std::string clean_text(std::string_view bytes, const std::shared_ptr<const Source>& source) {
   if (bytes.starts_with("\xef\xbb\xbf")) {
     bytes.remove_prefix(3);
@@ -247,7 +247,7 @@ std::string clean_text(std::string_view bytes, const std::shared_ptr<const Sourc
       origin.line += text.back() == '\n' ? 1 : 0;
     }
   }
-  return text;
+  return text.ends_with('\n') ? text : text + '\n';
 }
 
 std::string_view syntax_hint(const std::string& text, int line_number) {
@@ -266,7 +266,8 @@ std::string_view syntax_hint(const std::string& text, int line_number) {
 
 TreePtr read_yaml(std::string_view bytes, const std::shared_ptr<const Source>& source) {
   const std::string text = clean_text(bytes, source);
-  std::istringstream stream(text);
+  // Without an end marker, the parser overlooks a tag or an open quote at the very end.
+  std::istringstream stream(text + "...\n");
   TreeBuilder builder(source);
   try {
     YAML::Parser parser(stream);
@@ -277,8 +278,9 @@ TreePtr read_yaml(std::string_view bytes, const std::shared_ptr<const Source>& s
       }
     }
   } catch (const YAML::Exception& failure) {
-    const Origin origin{source, std::max(failure.mark.line + 1, 1)};
-    throw InputError("{}: not YAML: {}{}", origin.where(), excerpt(failure.msg, 200), syntax_hint(text, origin.line));
+    const Origin origin{source, std::clamp<int>(failure.mark.line + 1, 1, std::ranges::count(text, '\n'))};
+    const std::string reason = failure.msg == YAML::ErrorMsg::DOC_IN_SCALAR ? "a quote is never closed" : failure.msg;
+    throw InputError("{}: not YAML: {}{}", origin.where(), excerpt(reason, 200), syntax_hint(text, origin.line));
   }
   return builder.result();
 }
