@@ -12,6 +12,8 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+# Otherwise the search path for libraries is padded with empty entries, which stand for the working folder.
+set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
 
 # Without a build type each folder has its own level: code that only drives LibTorch compiles much faster at -O1.
 function(rtrain_optimize target level)
@@ -32,3 +34,7 @@ if(RTRAIN_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+install(DIRECTORY configs DESTINATION share/rtrain)
+install(PROGRAMS scripts/get-data DESTINATION share/rtrain/scripts)
+install(DIRECTORY scripts/corpora DESTINATION share/rtrain/scripts PATTERN __pycache__ EXCLUDE)

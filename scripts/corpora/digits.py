@@ -1,14 +1,14 @@
 import io
 import random
 import re
-import tempfile
-import wave
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from .files import DataError, Source, download, run_tool, write_lines
+import soundfile
+
+from .files import DataError, Source, download, write_lines
 
 URL = "https://github.com/Jakobovski/free-spoken-digit-dataset/archive/refs/tags/v1.0.10.zip"
 FILE_NAME = re.compile(r"(?P<digit>[0-9])_(?P<speaker>[^_]+)_(?P<number>[0-9]+)\.wav")
@@ -49,12 +49,12 @@ def wav_files(source: Source) -> dict[str, bytes]:
 
 def read_samples(name: str, data: bytes) -> bytes:
     try:
-        with wave.open(io.BytesIO(data)) as audio:
-            if (audio.getnchannels(), audio.getsampwidth(), audio.getframerate()) != (1, SAMPLE_BYTES, RATE):
-                raise DataError(f"{name}: expected one channel of 16 bits at {RATE} Hz")
-            return audio.readframes(audio.getnframes())
-    except (wave.Error, EOFError):
-        raise DataError(f"{name}: not a WAV file") from None
+        with soundfile.SoundFile(io.BytesIO(data)) as audio:
+            if (audio.channels, audio.samplerate) != (1, RATE):
+                raise DataError(f"{name}: expected one channel at {RATE} Hz")
+            return bytes(audio.buffer_read(dtype="int16"))
+    except soundfile.LibsndfileError as error:
+        raise DataError(f"{name}: {error.error_string}") from None
 
 
 def read_recordings(source: Source) -> list[Recording]:
@@ -77,12 +77,10 @@ def digit_strings(recordings: list[Recording], rng: random.Random) -> Iterator[t
 
 
 def encode_vorbis(samples: bytes) -> bytes:
-    with tempfile.TemporaryDirectory() as scratch:
-        with wave.open(f"{scratch}/audio.wav", "wb") as audio:
-            audio.setparams((1, SAMPLE_BYTES, RATE, 0, "NONE", ""))
-            audio.writeframes(samples)
-        run_tool("sndfile-convert", "-vorbis", "audio.wav", "audio.ogg", folder=Path(scratch))
-        return Path(scratch, "audio.ogg").read_bytes()
+    encoded = io.BytesIO()
+    with soundfile.SoundFile(encoded, "w", RATE, channels=1, format="OGG", subtype="VORBIS") as audio:
+        audio.buffer_write(samples, dtype="int16")
+    return encoded.getvalue()
 
 
 def write_part(file: Path, recordings: list[Recording]) -> None:

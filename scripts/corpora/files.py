@@ -2,8 +2,6 @@
 
 import gzip
 import http.client
-import shutil
-import subprocess
 import sys
 import urllib.request
 from collections.abc import Iterable
@@ -58,13 +56,3 @@ def write_text(file: Path, text: str) -> None:
 
 def write_lines(file: Path, lines: Iterable[str]) -> None:
     write_text(file, "".join(f"{line}\n" for line in lines))
-
-
-def run_tool(name: str, *arguments: str, folder: Path) -> None:
-    program = shutil.which(name)
-    if program is None:
-        raise DataError(f"{name} is not installed; run scripts/setup first")
-    command = [str(Path(program).absolute()), *arguments]
-    done = subprocess.run(command, cwd=folder, check=False, capture_output=True, text=True, errors="replace")
-    if done.returncode != 0:
-        raise DataError(f"{name} failed: {(done.stdout + done.stderr).strip()[-300:]}")

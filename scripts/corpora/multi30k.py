@@ -1,7 +1,8 @@
+import subprocess
 import tempfile
 from pathlib import Path
 
-from .files import DataError, Source, run_tool, write_lines
+from .files import DataError, Source, write_lines
 
 URL = "https://raw.githubusercontent.com/multi30k/dataset/master/data/task1/tok/{}.lc.norm.tok.{}"
 PUBLISHED_NAMES = {"train": "train", "dev": "val", "test": "test_2016_flickr"}
@@ -19,7 +20,10 @@ def train_sentence_pieces(lines: list[str]) -> bytes:
     with tempfile.TemporaryDirectory() as scratch:
         write_lines(Path(scratch, "text"), lines)
         options = ["--model_type=bpe", "--vocab_size=8000", "--character_coverage=1.0", "--num_threads=1"]
-        run_tool("spm_train", "--input=text", "--model_prefix=pieces", *options, folder=Path(scratch))
+        command = ["spm_train", "--input=text", "--model_prefix=pieces", *options]
+        done = subprocess.run(command, cwd=scratch, check=False, capture_output=True, text=True, errors="replace")
+        if done.returncode != 0:
+            raise DataError(f"spm_train failed: {done.stderr.strip()[-300:]}")
         return Path(scratch, "pieces.model").read_bytes()
 
 

@@ -41,7 +41,9 @@ TEST_CASE("only true and false are booleans, and numbers may have exponents and 
 }
 
 TEST_CASE("a file as editors save it gives the clean file's result") {
-  const std::string_view text = GENERATE("a: x\nb: |\n  y\n  z\nc: 1\n", "\xef\xbb\xbf" "a: x\r\n\r\nb: |\r\n  y\r\n  z\r\nc: 1",
+  const std::string_view text = GENERATE("a: x\nb: |\n  y\n  z\nc: 1\n",
+                                         "\xef\xbb\xbf"
+                                         "a: x\r\n\r\nb: |\r\n  y\r\n  z\r\nc: 1",
                                          "---\ra: x\rb: |\r  y\r  z\rc: 1\r...\r");
   CHECK(json(text) == R"({"a":"x","b":"y\nz\n","c":1})");
 }
@@ -52,7 +54,8 @@ TEST_CASE("text that is not a config is refused with its line") {
   CHECK_THAT(refusal("a: 1\r\nb: caf\xe9\r\n"), ContainsSubstring("config.yaml:2: byte 0xe9 is not UTF-8"));
   CHECK_THAT(refusal("- a"), ContainsSubstring("config.yaml:1: a config is a mapping"));
   CHECK_THAT(refusal("a: 1\n---\nb: 2"), ContainsSubstring("config.yaml:3: a second YAML document"));
-  CHECK_THAT(refusal("a:\n  b: 1\n  b: 2"), ContainsSubstring("config.yaml:3: a.b: repeated key; it is already set on line 2"));
+  CHECK_THAT(refusal("a:\n  b: 1\n  b: 2"),
+             ContainsSubstring("config.yaml:3: a.b: repeated key; it is already set on line 2"));
   CHECK_THAT(refusal("a: !!python/object x"), ContainsSubstring("config.yaml:1: a: unknown YAML tag"));
   CHECK_THAT(refusal("a: [!delete ]"), ContainsSubstring("a list is replaced whole"));
   CHECK_THAT(refusal("a:\n\tb: 1"), ContainsSubstring("config.yaml:2") && ContainsSubstring("tabs"));
@@ -91,13 +94,15 @@ TEST_CASE("configs that expand without bound are refused") {
 }
 
 TEST_CASE("variables that contain themselves are refused") {
-  const std::string_view text = GENERATE("vars: {a: '${b}', b: '${a}'}", "vars: {a: ['x${a}']}", "vars: {a: '${a.b.c}'}");
+  const std::string_view text =
+      GENERATE("vars: {a: '${b}', b: '${a}'}", "vars: {a: ['x${a}']}", "vars: {a: '${a.b.c}'}");
   CHECK_THAT(refusal(text), ContainsSubstring("cycle"));
 }
 
 TEST_CASE("includes merge mappings and replace everything else") {
   const test::ScratchFolder folder;
-  folder.write("base.yaml", "a: {x: 1, y: [1, 2], z: 1}\nsame: {class: p, x: 1}\nother: {class: p, x: 1}\ngone: 1\nlate: 1");
+  folder.write("base.yaml",
+               "a: {x: 1, y: [1, 2], z: 1}\nsame: {class: p, x: 1}\nother: {class: p, x: 1}\ngone: 1\nlate: 1");
   folder.write("second.yaml", "late: !delete\na: {x: 2}");
   const Path top = folder.write("top.yaml",
                                 "include: [base.yaml, second.yaml]\na: {y: [3], z: !delete }\nsame: {class: p, y: 2}\n"

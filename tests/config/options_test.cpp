@@ -15,8 +15,8 @@ using Strings = std::vector<std::string>;
 Options read(std::string_view text) { return Config::parse(text).root(); }
 
 double compute(const std::string& expression) {
-  const Config config = Config::parse(
-      fmt::format("vars: {{width: 12, ff: 4 * width, exp: -2, half: 1/2, out: dim(classes) + 1}}\nx: '{}'", expression));
+  const Config config = Config::parse(fmt::format(
+      "vars: {{width: 12, ff: 4 * width, exp: -2, half: 1/2, out: dim(classes) + 1}}\nx: '{}'", expression));
   config.set_dims([](const std::string& key) { return key == "classes" ? std::optional<int64_t>(9) : std::nullopt; });
   return config.root().get<double>("x");
 }
@@ -43,7 +43,8 @@ TEST_CASE("piecewise_linear is constant outside its points") {
 }
 
 TEST_CASE("a wrong expression says what is wrong") {
-  CHECK_THROWS_WITH(compute("width = 3"), ContainsSubstring("config.yaml:2: x: cannot compute") && ContainsSubstring("'='"));
+  CHECK_THROWS_WITH(compute("width = 3"),
+                    ContainsSubstring("config.yaml:2: x: cannot compute") && ContainsSubstring("'='"));
   CHECK_THROWS_WITH(compute("1 && 1"), ContainsSubstring("not an operator"));
   CHECK_THROWS_WITH(compute("2 ** 3"), ContainsSubstring("'^'"));
   CHECK_THROWS_WITH(compute("sin(1)"), ContainsSubstring("unknown function 'sin'"));
@@ -74,7 +75,8 @@ TEST_CASE("an option that needs a whole number refuses any other") {
   const Options root = read("a: 49 / 49 * 6\nb: 1e3\nc: 7 / 2\nd: 1e30\ne: 9007199254740993\nf: true\ng: .nan");
   CHECK(root.get<int64_t>("a") == 6);
   CHECK(root.get<int64_t>("b") == 1000);
-  CHECK_THROWS_WITH(root.get<int64_t>("c"), ContainsSubstring("config.yaml:3: c: expected a whole number, but '7 / 2' is 3.5"));
+  CHECK_THROWS_WITH(root.get<int64_t>("c"),
+                    ContainsSubstring("config.yaml:3: c: expected a whole number, but '7 / 2' is 3.5"));
   CHECK_THROWS_WITH(root.get<int64_t>("d"), ContainsSubstring("too large"));
   CHECK(root.get<int64_t>("e") == 9007199254740993);
   CHECK_THROWS_WITH(root.get<int64_t>("f"), ContainsSubstring("expected a number, found true"));
@@ -133,7 +135,8 @@ TEST_CASE("asking whether a key is there does not read it") {
 
 TEST_CASE("a missing key points at its misspelling") {
   const Options node = read("node:\n  from: x\n  out_dmi: 3").child("node");
-  CHECK_THROWS_WITH(node.at("out_dim"), ContainsSubstring("config.yaml:3: node.out_dmi") && ContainsSubstring("'out_dim'"));
+  CHECK_THROWS_WITH(node.at("out_dim"),
+                    ContainsSubstring("config.yaml:3: node.out_dmi") && ContainsSubstring("'out_dim'"));
   CHECK_THROWS_WITH(node.at("target"), "config.yaml:1: node.target: this required key is missing");
 }
 

@@ -15,6 +15,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+import soundfile
 
 GET_DATA = Path(__file__).resolve().parents[2] / "scripts" / "get-data"
 TOOLS = Path(sys.prefix, "bin")
@@ -116,11 +117,9 @@ def test_digits_use_each_recording_twice_in_its_own_part(source, tmp_path):
 
     entry = read_index(folder / "dev.zip")[0]
     with zipfile.ZipFile(folder / "dev.zip") as archive:
-        ogg = archive.extract(f"dev/{entry['file']}", tmp_path)
-    subprocess.run([TOOLS / "sndfile-convert", "-pcm16", ogg, tmp_path / "back.wav"], check=True)
-    with wave.open(str(tmp_path / "back.wav")) as audio:
-        assert audio.getnframes() / audio.getframerate() == pytest.approx(entry["duration"])
-        assert max(struct.unpack("<801h", audio.readframes(801))) == pytest.approx(9000, rel=0.2)
+        samples, rate = soundfile.read(archive.extract(f"dev/{entry['file']}", tmp_path), dtype="int16")
+    assert len(samples) / rate == pytest.approx(entry["duration"])
+    assert samples.max() == pytest.approx(9000, rel=0.2)
 
 
 def test_digits_are_the_same_from_loose_files_and_from_the_archive(source):
@@ -135,12 +134,13 @@ def test_digits_are_the_same_from_loose_files_and_from_the_archive(source):
 
 def test_recordings_at_another_rate_are_refused(source):
     write_recordings(source, rate=16000)
-    assert "0_ann_4.wav: expected one channel of 16 bits at 8000 Hz" in refusal("digits", source)
+    assert "0_ann_4.wav: expected one channel at 8000 Hz" in refusal("digits", source)
 
 
 def test_shakespeare_keeps_every_character(source):
     (source / "input.txt").write_bytes(b"First:\r\nSpeak.\r\n\r\nAll:\r\n")
-    assert gzip.decompress((prepared("shakespeare", source) / "input.txt.gz").read_bytes()) == b"First:\nSpeak.\n\nAll:\n"
+    packed = (prepared("shakespeare", source) / "input.txt.gz").read_bytes()
+    assert gzip.decompress(packed) == b"First:\nSpeak.\n\nAll:\n"
 
 
 @pytest.mark.parametrize(
