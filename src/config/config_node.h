@@ -34,6 +34,8 @@ struct ConfigNode {
   const std::string path;
   std::atomic<bool> is_read = false;
   std::atomic<bool> is_read_whole = false;
+  // Excuses its keys from a check that starts above it, but not from one that starts here.
+  std::atomic<bool> is_skipped = false;
 
  private:
   std::mutex mutex_;

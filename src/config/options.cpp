@@ -38,7 +38,9 @@ void reject_unread_below(ConfigNode& node) {
     if (node.tree().kind == Kind::map && !children[i]->is_read) {
       throw unread_key(node, node.tree().children[i].key, *children[i]);
     }
-    reject_unread_below(*children[i]);
+    if (!children[i]->is_skipped) {
+      reject_unread_below(*children[i]);
+    }
   }
 }
 
@@ -143,7 +145,7 @@ Options Options::child_or_empty(std::string_view key) const {
 void Options::skip(std::string_view key) const {
   if (const std::shared_ptr<ConfigNode> child = node_->ask_for(key)) {
     child->is_read = true;
-    child->is_read_whole = true;
+    child->is_skipped = true;
   }
 }
 

@@ -127,6 +127,13 @@ TEST_CASE("an unread key is refused with the nearest known one") {
   CHECK_NOTHROW(root.reject_unread());
 }
 
+TEST_CASE("a skipped mapping can still be checked by itself") {
+  const Options root = read("a: {x: 1}");
+  root.skip("a");
+  CHECK_NOTHROW(root.reject_unread());
+  CHECK_THROWS_WITH(root.child("a").reject_unread(), ContainsSubstring("a.x: unknown key"));
+}
+
 TEST_CASE("asking whether a key is there does not read it") {
   const Options root = read("a: 1");
   CHECK(root.has("a"));
