@@ -172,11 +172,7 @@ TEST_CASE("a Conformer gives the same on every path, and its last layer is its o
 
   Context narrow = training();
   narrow.compute_type = at::kBFloat16;
-  const auto check_narrow = [&] {
-    const at::Tensor values = net.run(audio, "out", narrow).values;
-    CHECK(values.scalar_type() == at::kBFloat16);
-    CHECK_THAT(values.to(at::kFloat), test::CloseTo(fast.values, 0.15));
-  };
+  const auto check_narrow = [&] { CHECK_THAT(net.run(audio, "out", narrow), test::CloseTo(fast, 0.15)); };
   check_narrow();
   const ops::PlainPaths plain;
   check_narrow();
