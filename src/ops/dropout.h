@@ -2,6 +2,8 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "kernels/mask.h"
+
 namespace rtrain::ops {
 
 // Outside training pass a rate of 0. Each use takes one draw from LibTorch's default generator.
@@ -22,5 +24,8 @@ struct Residual {
 };
 
 at::Tensor add_residual(const at::Tensor& y, const Residual& residual);
+
+// For the fast paths: a new mask for the kernels, which also multiplies by `scale`.
+kernels::Mask draw_mask(Dropout dropout, double scale = 1);
 
 }  // namespace rtrain::ops

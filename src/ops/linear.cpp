@@ -1,22 +1,188 @@
 #include "ops/linear.h"
 
-#include <ATen/ops/embedding.h>
 #include <ATen/ops/linear.h>
 
+#include <vector>
+
+#include "kernels/rows.h"
+#include "ops/differentiable.h"
+#include "ops/paths.h"
+#include "ops/product.h"
+
 namespace rtrain::ops {
+namespace {
+
+// What a backward pass remembers of a projection, apart from its tensors.
+struct Roles {
+  explicit Roles(const Projection& projection)
+      : transposed(projection.transposed), trains_weight(projection.weight.requires_grad()) {}
+
+  at::Tensor weight_gradient(const at::Tensor& x, const at::Tensor& gradient) const {
+    if (!trains_weight) {
+      return {};
+    }
+    return transposed ? product(gradient.t(), x) : product(x.t(), gradient);
+  }
+
+  at::Tensor input_gradient(const at::Tensor& weight, const at::Tensor& gradient) const {
+    return product(gradient, transposed ? weight : weight.t());
+  }
+
+  bool transposed;
+  bool trains_weight;
+};
+
+// stream + mask * (x * weight + bias)
+at::Tensor project(const at::Tensor& x, const Projection& projection, const kernels::Mask& mask = {},
+                   const at::Tensor& stream = {}) {
+  at::Tensor y = product(x, projection.matrix(), projection.bias);
+  if (stream.defined() || !mask.is_identity()) {
+    kernels::apply_mask(matrix_of(y), mask, matrix_of(stream), matrix_of(y));
+  }
+  return y;
+}
+
+struct BranchGradients {
+  at::Tensor product;
+  at::Tensor bias;
+};
+
+// Back through the mask and the bias of project().
+BranchGradients branch_gradients(const at::Tensor& gradient, const kernels::Mask& mask, const at::Tensor& bias) {
+  if (mask.is_identity() && !bias.defined()) {
+    return {gradient, {}};
+  }
+  const at::Tensor masked = mask.is_identity() ? at::Tensor() : gradient.new_empty(gradient.sizes());
+  const std::vector<float> sums = kernels::sum_masked_rows(matrix_of(gradient), mask, matrix_of(masked));
+  return {masked.defined() ? masked : gradient, gradient_like(bias, sums)};
+}
+
+// Whether the residual can be added in the same pass as the mask.
+bool joins_in_place(const at::Tensor& x, const Projection& projection, const at::Tensor& stream) {
+  return !stream.defined() || (x.dim() == 2 && stream.dtype() == x.dtype() && stream.is_contiguous() &&
+                               stream.sizes() == at::IntArrayRef({x.size(0), projection.out_size()}));
+}
+
+at::Tensor fast_linear(const at::Tensor& x, const Projection& projection, const Residual& residual) {
+  const kernels::Mask mask = draw_mask(residual.dropout, residual.scale);
+  const auto backward = [mask, roles = Roles(projection), to_input = x.requires_grad()](
+                            const at::Tensor& gradient, const Tensors& saved) -> Tensors {
+    const auto& [x, weight, bias] = unpack<3>(saved);
+    const BranchGradients branch = branch_gradients(gradient, mask, bias);
+    return {to_input ? roles.input_gradient(weight, branch.product) : at::Tensor(),
+            roles.weight_gradient(x, branch.product), branch.bias, gradient};
+  };
+  return differentiable({x, projection.weight, projection.bias, residual.stream}, [&]() -> Forward {
+    return {project(x, projection, mask, residual.stream), {x, projection.weight, projection.bias}, backward};
+  });
+}
+
+// Keeps only the hidden layer's input: its output is computed again in the pass that finds the input's gradient.
+at::Tensor fast_feed_forward(const at::Tensor& x, const Projection& in, const kernels::MaskedActivation& function,
+                             const Projection& out, const Residual& residual) {
+  const kernels::Mask mask = draw_mask(residual.dropout, residual.scale);
+  // A masked relu has the same slope at its result as at its input, so the result can stand for both.
+  const bool in_place = function.activation == Activation::kRelu && !function.gate;
+  const auto backward = [=, first = Roles(in), second = Roles(out)](const at::Tensor& gradient,
+                                                                    const Tensors& saved) -> Tensors {
+    const auto& [x, in_weight, in_bias, inner, out_weight, out_bias] = unpack<6>(saved);
+    const BranchGradients branch = branch_gradients(gradient, mask, out_bias);
+    const at::Tensor hidden_gradient = second.input_gradient(out_weight, branch.product);
+    const at::Tensor inner_gradient = function.gate ? inner.new_empty(inner.sizes()) : hidden_gradient;
+    const at::Tensor hidden = in_place ? at::Tensor() : inner.new_empty(hidden_gradient.sizes());
+    const std::vector<float> sums = kernels::activate_backward(function, matrix_of(inner), matrix_of(hidden_gradient),
+                                                               matrix_of(inner_gradient), matrix_of(hidden));
+    return {first.input_gradient(in_weight, inner_gradient),
+            first.weight_gradient(x, inner_gradient),
+            gradient_like(in_bias, sums),
+            second.weight_gradient(in_place ? inner : hidden, branch.product),
+            branch.bias,
+            gradient};
+  };
+  return differentiable({x, in.weight, in.bias, out.weight, out.bias, residual.stream}, [&]() -> Forward {
+    const at::Tensor inner = project(x, in);
+    const at::Tensor hidden =
+        in_place ? inner : x.new_empty({x.size(0), function.gate ? inner.size(1) / 2 : inner.size(1)});
+    kernels::activate(function, matrix_of(inner), matrix_of(hidden));
+    return {
+        project(hidden, out, mask, residual.stream), {x, in.weight, in.bias, inner, out.weight, out.bias}, backward};
+  });
+}
+
+at::Tensor copy_slices(const at::Tensor& x, int64_t dim, const std::vector<int64_t>& places) {
+  std::vector<int64_t> sizes = x.sizes().vec();
+  sizes[dim] = std::ssize(places);
+  at::Tensor y = x.new_empty(sizes);
+  (dim == x.dim() - 1 ? kernels::select_columns : kernels::select_rows)(matrix_of(as_rows(x)), places,
+                                                                        matrix_of(as_rows(y)));
+  return y;
+}
+
+// The slices of a vector or matrix at distinct `places`; a negative place gives zeros.
+at::Tensor select_slices(const at::Tensor& x, int64_t dim, const std::vector<int64_t>& places) {
+  if (!x.defined()) {
+    return {};
+  }
+  std::vector<int64_t> sources(x.size(dim), -1);
+  for (int64_t i = 0; i < std::ssize(places); ++i) {
+    if (places[i] >= 0) {
+      sources[places[i]] = i;
+    }
+  }
+  const auto backward = [dim, sources](const at::Tensor& gradient, const Tensors&) -> Tensors {
+    return {copy_slices(gradient, dim, sources)};
+  };
+  return differentiable({x}, [&]() -> Forward { return {copy_slices(x, dim, places), {}, backward}; });
+}
+
+// Hidden units that are dropped for all rows need not be computed. Takes them out of the projections and the mask,
+// where that saves more than the copies of the weights cost.
+void leave_out_dropped(int64_t rows, Projection& in, kernels::MaskedActivation& function, Projection& out) {
+  constexpr int64_t kRowsWorthACopy = 24;
+  constexpr int64_t kUnitsAtOnce = 16;
+  const int64_t size = out.matrix().size(0);
+  std::vector<int64_t> units = kernels::kept_columns(function.mask, size);
+  units.resize((units.size() + kUnitsAtOnce - 1) / kUnitsAtOnce * kUnitsAtOnce, -1);
+  const int64_t kept = std::ssize(units);
+  if (kept == 0 || (size - kept) * rows < kRowsWorthACopy * size) {
+    return;
+  }
+  out.weight = select_slices(out.weight, out.transposed ? 1 : 0, units);
+  for (int64_t i = 0; i < kept && function.gate; ++i) {
+    units.push_back(units[i] < 0 ? -1 : units[i] + size);
+  }
+  in.weight = select_slices(in.weight, in.transposed ? 0 : 1, units);
+  in.bias = select_slices(in.bias, 0, units);
+  function.mask = {.scale = function.mask.scale};
+}
+
+}  // namespace
 
 at::Tensor linear(const at::Tensor& x, const Projection& projection, const Residual& residual) {
-  const at::Tensor weight = projection.transposed ? projection.weight : projection.weight.t();
-  const at::Tensor bias = projection.bias.defined() ? projection.bias.to(x.scalar_type()) : at::Tensor();
-  return add_residual(at::linear(x, weight, bias), residual);
+  if (!takes_fast_path(x)) {
+    const at::Tensor bias = projection.bias.defined() ? projection.bias.to(x.scalar_type()) : at::Tensor();
+    return add_residual(at::linear(x, projection.matrix().t(), bias), residual);
+  }
+  if (!joins_in_place(x, projection, residual.stream)) {
+    return add_residual(linear(x, projection), residual);
+  }
+  return with_rows_of(x, fast_linear(as_rows(x), projection, residual));
 }
 
 at::Tensor feed_forward(const at::Tensor& x, const FeedForward& block, const Residual& residual) {
+  if (takes_fast_path(x) && x.dim() == 2 && has_kernel(block.activation) && (!block.gate || has_kernel(*block.gate)) &&
+      joins_in_place(x, block.out, residual.stream)) {
+    Projection in = block.in;
+    Projection out = block.out;
+    kernels::MaskedActivation function{block.activation, block.gate, draw_mask(block.dropout)};
+    if (function.mask.shared_by_rows) {
+      leave_out_dropped(x.size(0), in, function, out);
+    }
+    return fast_feed_forward(x, in, function, out, residual);
+  }
   at::Tensor hidden = linear(x, block.in);
   hidden = block.gate ? activate_gated(hidden, block.activation, *block.gate) : activate(hidden, block.activation);
   return linear(dropout(hidden, block.dropout), block.out, residual);
 }
-
-at::Tensor embedding(const at::Tensor& labels, const at::Tensor& weight) { return at::embedding(weight, labels); }
 
 }  // namespace rtrain::ops

@@ -16,6 +16,10 @@ struct Projection {
   // [out], or undefined.
   at::Tensor bias = {};
   bool transposed = false;
+
+  // [in, out] in either case.
+  at::Tensor matrix() const { return transposed ? weight.t() : weight; }
+  int64_t out_size() const { return weight.size(transposed ? 0 : 1); }
 };
 
 // add_residual(x * weight + bias, residual) for x [..., in].

@@ -32,9 +32,9 @@ kernels::Values first_element(const at::Tensor& x) {
 PlainPaths::PlainPaths() { ++plain_scopes; }
 PlainPaths::~PlainPaths() { --plain_scopes; }
 
-bool takes_fast_path(const at::Tensor& x) {
-  return suits_kernels(x) && x.numel() > 0 && plain_scopes == 0 && !plain_for_the_run();
-}
+bool plain_paths_wanted() { return plain_scopes > 0 || plain_for_the_run(); }
+
+bool takes_fast_path(const at::Tensor& x) { return suits_kernels(x) && x.numel() > 0 && !plain_paths_wanted(); }
 
 bool needs_gradient(at::TensorList inputs) {
   return at::GradMode::is_enabled() &&
@@ -65,6 +65,17 @@ at::Tensor as_rows(const at::Tensor& x) {
     return x.view({1, 1});
   }
   return x.contiguous().view({c10::multiply_integers(x.sizes().slice(0, x.dim() - 1)), x.size(-1)});
+}
+
+at::Tensor with_rows_of(const at::Tensor& x, const at::Tensor& rows) {
+  if (x.dim() == 2) {
+    return rows;
+  }
+  std::vector<int64_t> sizes = x.sizes().vec();
+  if (!sizes.empty()) {
+    sizes.back() = rows.size(1);
+  }
+  return rows.view(sizes);
 }
 
 at::Tensor gradient_like(const at::Tensor& parameter, c10::ArrayRef<float> sums) {

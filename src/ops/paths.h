@@ -16,6 +16,8 @@ class PlainPaths {
   PlainPaths& operator=(const PlainPaths&) = delete;
 };
 
+bool plain_paths_wanted();
+
 // Whether the kernels take `x`: float32 or bfloat16 on the CPU, not empty, and the plain paths are not asked for.
 bool takes_fast_path(const at::Tensor& x);
 
@@ -28,6 +30,8 @@ kernels::Matrix matrix_of(const at::Tensor& x);
 
 // x as contiguous [rows, last size].
 at::Tensor as_rows(const at::Tensor& x);
+// The way back: `rows` with the leading sizes of x.
+at::Tensor with_rows_of(const at::Tensor& x, const at::Tensor& rows);
 
 // Sums from a kernel as a new tensor with the shape and type of `parameter`; undefined if that is.
 at::Tensor gradient_like(const at::Tensor& parameter, c10::ArrayRef<float> sums);

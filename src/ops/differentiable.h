@@ -1,0 +1,37 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <algorithm>
+#include <array>
+#include <functional>
+#include <vector>
+
+// Operations with a backward pass of their own.
+namespace rtrain::ops {
+
+using Tensors = std::vector<at::Tensor>;
+
+// From the result's gradient, which is contiguous, to one for each input; undefined where none is needed. It must not
+// change its arguments, nor capture tensors: autograd frees and guards only those that are saved.
+using Backward = std::function<Tensors(const at::Tensor& gradient, const Tensors& saved)>;
+
+struct Forward {
+  at::Tensor result;
+  Tensors saved;
+  Backward backward;
+};
+
+// Runs `forward` with autograd off, and records it if an input needs a gradient. Inputs may be undefined.
+at::Tensor differentiable(const Tensors& inputs, const std::function<Forward()>& forward);
+
+// For naming the saved tensors in a structured binding.
+template <size_t Count>
+std::array<at::Tensor, Count> unpack(const Tensors& saved) {
+  TORCH_INTERNAL_ASSERT(saved.size() == Count);
+  std::array<at::Tensor, Count> tensors;
+  std::ranges::copy(saved, tensors.begin());
+  return tensors;
+}
+
+}  // namespace rtrain::ops

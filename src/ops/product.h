@@ -1,0 +1,18 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+// Matrix products for the fast paths, by whichever code is quickest on this machine. They are not differentiable.
+// Factors have one type and may be transposed views; results are contiguous.
+namespace rtrain::ops {
+
+// a * b + bias
+at::Tensor product(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias = {});
+
+// The same, written to `result`, which may be wider than the factors.
+void write_product(const at::Tensor& result, const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias = {});
+
+// sum += a * b, likewise.
+void add_product(const at::Tensor& sum, const at::Tensor& a, const at::Tensor& b);
+
+}  // namespace rtrain::ops
