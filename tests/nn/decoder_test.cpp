@@ -1,0 +1,223 @@
+#include <ATen/ops/stack.h>
+#include <c10/core/GradMode.h>
+
+#include <algorithm>
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "ops/transfer.h"
+#include "support/network.h"
+
+namespace rtrain {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+using test::CloseTo;
+
+constexpr int64_t kLabels = 7;
+
+// Feeds labels to a model one at a time, as a search would: each sequence has a second hypothesis that gets a wrong
+// label and is then dropped, the two change places in every step, and sequences leave when they end.
+class Stepped final : public Node {
+ public:
+  Stepped(const Options& options, NodeBuilder& build) : decoder_(build.decoder(options.at("model"))) {
+    build.output(build.label_input("from").with_dim(decoder_->num_labels()));
+    build.input_of(build.borrow(options.at("model")), "encoder");
+  }
+
+  Outputs forward(const Inputs& inputs, Context& context) const override {
+    const Layout& layout = *inputs[0].layout;
+    const auto state = decoder_->start(layout.size(), inputs.size() > 1 ? &inputs[1] : nullptr, context);
+    std::vector<at::Tensor> frames(layout.rows());
+    std::map<int64_t, int64_t> row_of;
+    for (int64_t i = 0; i < layout.size(); ++i) {
+      row_of[i] = i;
+    }
+    for (int64_t t = 0; t < layout.max_length(); ++t) {
+      std::erase_if(row_of, [&](const auto& entry) { return layout.lengths()[entry.first] <= t; });
+      std::vector<int64_t> rows;
+      std::vector<int64_t> labels;
+      for (auto& [sequence, row] : row_of) {
+        rows.insert(rows.end(), 2, row);
+        const auto label = inputs[0].values[layout.offsets()[sequence] + t].item<int64_t>();
+        labels.insert(labels.end(), 2, (label + 1) % kLabels);
+        row = std::ssize(rows) - 1 - t % 2;
+        labels[row] = label;
+      }
+      state->select(rows);
+      const at::Tensor logits = decoder_->step(to_tensor(Array::of(labels)), *state, context);
+      for (const auto& [sequence, row] : row_of) {
+        frames[layout.offsets()[sequence] + t] = logits[row];
+      }
+    }
+    return {inputs[0].with_values(at::stack(frames))};
+  }
+
+ private:
+  std::shared_ptr<const Decoder> decoder_;
+};
+
+test::TestNetwork with_model(const std::string& nodes) {
+  return {R"(
+network:
+  encoder: {class: linear, from: data, out_dim: 5}
+  stepped: {class: stepped, from: classes, model: model}
+  )" + nodes,
+          {{"data", test::dense(3)}, {"classes", test::labels(kLabels)}},
+          [](NodeRegistry& classes) { classes.nodes.add("stepped", maker_of<Stepped>()); }};
+}
+
+std::string decoder_with(const std::string& options) {
+  return "model: {class: transformer_decoder, from: classes, model_dim: 8, num_heads: 2, num_layers: 2, " + options +
+         "}";
+}
+
+std::string chain_with(int direction) {
+  return fmt::format(R"(embedded: {{class: embedding, from: classes, out_dim: 4}}
+  first:   {{class: lstm, from: embedded, out_dim: 5}}
+  dropped: {{class: dropout, from: first, drop_prob: 0.3}}
+  second:  {{class: lstm, from: dropped, out_dim: 3, direction: {}}}
+  normed:  {{class: layer_norm, from: second}}
+  logits:  {{class: linear, from: normed, out_dim: dim(classes)}}
+  model:   {{class: log_softmax, from: logits}})",
+                     direction);
+}
+
+Values batch() {
+  return {{"data", test::random_sequences({.lengths = {4, 2, 0, 9, 1}})},
+          {"classes", test::random_labels({3, 0, 5, 19, 1}, kLabels)}};
+}
+
+TEST_CASE("a model gives the same logits label by label as for whole sequences") {
+  const std::string model =
+      GENERATE(decoder_with("encoder: encoder"), decoder_with("embed_dim: 6, logits_with_bias: true"),
+               decoder_with("pos_enc: null, norm: rms_norm, ff: feed_forward_gated, encoder: encoder, "
+                            "layer: {self_att: rotary_pos_causal_self_attention, cross_att: {num_heads: 4}}"),
+               chain_with(1));
+  const bool narrow = GENERATE(false, true);
+  CAPTURE(model, narrow);
+  const test::TestNetwork net = with_model(model);
+  const c10::NoGradGuard evaluation;
+  Context context;
+  context.compute_type = narrow ? at::kBFloat16 : at::kFloat;
+
+  CHECK_THAT(net.run(batch(), "stepped", context), CloseTo(net.run(batch(), "model"), narrow ? 0.2 : 1e-4));
+}
+
+TEST_CASE("the nodes of a borrowed chain belong to the plan") {
+  CHECK(with_model(chain_with(1))->plan(false, {"stepped"}).nodes() ==
+        std::set<std::string>{"stepped", "embedded", "first", "dropped", "second", "normed", "logits", "model"});
+}
+
+TEST_CASE("a model that cannot predict one label at a time is refused, with the reason") {
+  CHECK_THROWS_WITH(with_model(chain_with(-1)), ContainsSubstring("'second' (lstm) looks ahead"));
+  CHECK_THROWS_WITH(with_model("model: {class: relu, from: encoder}"), ContainsSubstring("starts at 'data'"));
+  CHECK_THROWS_WITH(with_model("model: {class: concat, from: [encoder, encoder]}"),
+                    ContainsSubstring("'model' (concat) is not such a node"));
+  CHECK_THROWS_WITH(with_model(decoder_with("layer: {self_att: self_attention}")),
+                    ContainsSubstring("would see the labels that it is to predict"));
+}
+
+TEST_CASE("each piece of a nested input attends to its owner's encoder output") {
+  const test::TestNetwork net = test::network(R"(
+pieces: {class: chunk, from: classes, chunk_size: 4, chunk_step: 4}
+out: {class: transformer_decoder, from: pieces, encoder: data, model_dim: 8, num_heads: 2, num_layers: 2})",
+                                              {{"data", test::dense(3)}, {"classes", test::labels(kLabels)}});
+  const Values data = batch();
+  const Sequences pieces = net.run(data, "pieces");
+  const Sequences together = net.run(data, "out");
+
+  REQUIRE(pieces.layout->size() == 10);
+  for (int64_t i = 0; i < pieces.layout->size(); ++i) {
+    const Values alone = {{"data", data.at("data").select(pieces.layout->nesting().owners[i])},
+                          {"classes", pieces.select(i)}};
+    CHECK_THAT(together.select(i), CloseTo(net.run(alone, "out"), 1e-4));
+  }
+}
+
+// Notes what each module gives.
+class Recorder final : public Observer {
+ public:
+  void enter(const std::string& /*path*/) override {}
+  void leave(const std::string& path, const at::Tensor& result) override { results.emplace(path, result); }
+
+  bool saw_logits() const {
+    return std::ranges::any_of(
+        results, [](const auto& entry) { return entry.second.dim() == 2 && entry.second.size(1) == kLabels; });
+  }
+
+  std::multimap<std::string, at::Tensor> results;
+};
+
+TEST_CASE("an output layer that only a loss reads is fused with it, to the same loss and gradients") {
+  const std::string model =
+      GENERATE(decoder_with("encoder: encoder"), decoder_with("share_embedding: false, logits_with_bias: true"),
+               std::string("embedded: {class: embedding, from: classes, out_dim: 4}\n"
+                           "  model: {class: linear, from: embedded, out_dim: dim(classes)}"));
+  CAPTURE(model);
+  const auto train = [&](const std::vector<std::string>& also_wanted, bool expects_logits) {
+    const test::TestNetwork net = with_model(
+        model + "\nlosses:\n  ce: {class: cross_entropy, from: model, target: classes, label_smoothing: 0.2}");
+    Recorder recorder;
+    Context context;
+    context.observer = &recorder;
+    const at::Tensor sum = net->run(net->plan(true, also_wanted), batch(), context).losses.at(0).sum;
+    CHECK(recorder.saw_logits() == expects_logits);
+    (0.5 * sum).backward();
+
+    std::map<std::string, at::Tensor> results = {{"loss", sum}};
+    for (const NamedParameter& named : net->parameters()) {
+      if (named.parameter->value.grad().defined()) {
+        results[named.name] = named.parameter->value.grad();
+      }
+    }
+    return results;
+  };
+
+  const auto fused = train({}, false);
+  const auto plain = train({"model"}, true);
+  REQUIRE(fused.size() > 2);
+  for (const auto& [name, expected] : plain) {
+    INFO(name);
+    CHECK_THAT(fused.at(name), CloseTo(expected, 1e-4));
+  }
+}
+
+TEST_CASE("observers see each sub-module once under its path, and in bfloat16 it gives narrow values") {
+  const test::TestNetwork net = with_model(decoder_with("encoder: encoder"));
+  Recorder recorder;
+  Context context;
+  context.observer = &recorder;
+  context.compute_type = at::kBFloat16;
+  CHECK(net.run(batch(), "model", context).values.scalar_type() == at::kFloat);
+
+  for (const char* path :
+       {"encoder", "model", "model.input_embedding", "model.layers.1", "model.layers.1.self_att",
+        "model.layers.0.cross_att.kv", "model.layers.0.ff", "model.final_layer_norm", "model.logits"}) {
+    INFO(path);
+    REQUIRE(recorder.results.count(path) == 1);
+    CHECK(recorder.results.find(path)->second.scalar_type() == at::kBFloat16);
+  }
+}
+
+TEST_CASE("a loss that is only reported has no gradient, and another one on the same logits has") {
+  const test::TestNetwork net = with_model(decoder_with("share_embedding: false") + R"(
+losses:
+  watched: {class: cross_entropy, from: model, target: classes, as_error: true}
+  trained: {class: cross_entropy, from: model, target: classes})");
+  Context context;
+  context.compute_type = at::kBFloat16;
+  const std::vector<LossValue> losses = net.losses(batch(), context);
+
+  CHECK_FALSE(losses.at(0).sum.requires_grad());
+  losses.at(1).sum.backward();
+  CHECK(net.parameter("model.logits.weight").grad().defined());
+}
+
+}  // namespace
+}  // namespace rtrain
