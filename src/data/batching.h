@@ -13,7 +13,10 @@ class Options;
 struct PerKey {
   std::optional<int64_t> all;
   std::map<std::string, int64_t> named;
+  // The place in the config, for messages.
+  std::string where;
 
+  bool empty() const { return !all && named.empty(); }
   std::optional<int64_t> of(const std::string& key) const;
 };
 
@@ -29,6 +32,7 @@ struct BatchingRules {
   // Reads every batching key, whatever the purpose. Without a batch size, only a Loader refuses the rules.
   static BatchingRules read(const Options& root, Purpose purpose);
 
+  Purpose purpose = Purpose::train;
   PerKey batch_size;
   // Whether `batch_size` counts real frames instead of padded ones.
   bool packed = false;

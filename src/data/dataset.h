@@ -21,7 +21,12 @@ class Corpus {
   // Only orders: true lengths are known after `get`.
   virtual double sort_key(int64_t index) const = 0;
   virtual Example get(int64_t index, Rng& rng) const = 0;
+  // The true length of one key. Unless a corpus knows better, this reads the sequence.
+  virtual int64_t length(int64_t index, const std::string& key) const;
 };
+
+using CorpusPtr = std::shared_ptr<const Corpus>;
+using Indices = std::vector<int64_t>;
 
 struct Shard {
   int64_t index = 0;
@@ -29,8 +34,8 @@ struct Shard {
 };
 
 struct Epoch {
-  std::shared_ptr<const Corpus> corpus;
-  std::vector<int64_t> order;
+  CorpusPtr corpus;
+  Indices order;
 };
 
 class Dataset {

@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/array.h"
 #include "data/vocabulary.h"
@@ -21,6 +22,9 @@ struct Field {
   // How a text or a recording becomes this key, if it does; `forward --input` takes the same way.
   VocabularyPtr vocab{};
   std::shared_ptr<const AudioReader> audio{};
+  bool trims_text = false;
+  // The vocabulary is made of label names found beside the ids, so one that the config states is better.
+  bool vocab_is_names_only = false;
 
   static Field labels(const VocabularyPtr& vocab) {
     return {.dtype = DType::int32, .classes = vocab->size(), .vocab = vocab};
@@ -31,5 +35,18 @@ struct Field {
 };
 
 using Schema = std::map<std::string, Field>;
+
+// "int32 [time], 40 classes"
+std::string describe(const Field& field);
+std::vector<std::string> keys_of(const Schema& schema);
+
+// The field that holds the values of both, or nothing if they differ in more than the width of their numbers.
+std::optional<Field> common_field(const Field& a, const Field& b);
+// The same for each key. If the keys or a field differ, throws an InputError that starts with `where`, the place of
+// `b`.
+Schema common_schema(const Schema& a, const Schema& b, const std::string& where);
+
+// No frames, or for a key without time one frame of zeros.
+Array empty_value(const Field& field);
 
 }  // namespace rtrain

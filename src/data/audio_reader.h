@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "base/array.h"
+#include "base/rng.h"
+#include "formats/audio.h"
+
+namespace rtrain {
+
+class Options;
+
+// The `audio` options of a dataset: how a recording becomes float32 [samples, 1]. Immutable.
+class AudioReader {
+ public:
+  explicit AudioReader(const Options& options);
+
+  // For a dataset's own recordings; speed perturbation draws from `rng`.
+  Array prepare(Audio audio, Rng& rng) const;
+  // For any recording that a user brings: mixed down and resampled as needed, and never perturbed.
+  Array prepare_input(Audio audio) const;
+
+ private:
+  void read_speeds(const Options& options);
+  double draw_speed(Rng& rng) const;
+  Array convert(Audio audio, double speed) const;
+
+  std::optional<int64_t> sample_rate_;
+  bool resample_;
+  bool downmix_;
+  double preemphasis_;
+  bool peak_normalization_;
+  // The factors to choose from, or the two ends of a range.
+  std::vector<double> speeds_{1.0};
+  bool speeds_are_range_ = false;
+};
+
+}  // namespace rtrain

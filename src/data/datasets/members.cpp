@@ -1,0 +1,32 @@
+#include "data/datasets/members.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+
+namespace rtrain::datasets {
+
+NamedMembers::NamedMembers(const Options& options, const OrderingOptions& ordering) {
+  const Options members = options.child("datasets");
+  names = members.keys();
+  if (names.empty()) {
+    throw options.error("datasets", "needs at least one member");
+  }
+  std::ranges::sort(names);
+  for (const std::string& name : names) {
+    sources.push_back(make_source(members.child(name), ordering.for_members()));
+  }
+}
+
+size_t NamedMembers::index_of(const std::string& name, const Setting& place) const {
+  const auto found = std::ranges::find(names, name);
+  if (found == names.end()) {
+    throw place.error("there is no member '{}' in datasets, only {}{}", name, fmt::join(names, ", "),
+                      suggestion(name, names));
+  }
+  return found - names.begin();
+}
+
+}  // namespace rtrain::datasets

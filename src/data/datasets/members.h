@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "data/source.h"
+
+namespace rtrain::datasets {
+
+// The option `datasets` as a map from name to member, in code point order of the names.
+struct NamedMembers {
+  NamedMembers(const Options& options, const OrderingOptions& ordering);
+
+  // An InputError at `place` if there is no such member.
+  size_t index_of(const std::string& name, const Setting& place) const;
+
+  std::vector<std::string> names;
+  std::vector<SourcePtr> sources;
+};
+
+}  // namespace rtrain::datasets

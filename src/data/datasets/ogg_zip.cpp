@@ -1,0 +1,171 @@
+#include <algorithm>
+#include <cmath>
+#include <unordered_set>
+#include <utility>
+
+#include "data/audio_reader.h"
+#include "data/datasets/classes.h"
+#include "data/datasets/recordings.h"
+#include "data/located.h"
+#include "data/ordering.h"
+#include "data/shuffle.h"
+#include "formats/literal.h"
+#include "formats/text_file.h"
+#include "formats/zip_archive.h"
+
+namespace rtrain::datasets {
+namespace {
+
+constexpr std::string_view kIndexEnding = ".txt.gz";
+
+struct Zip {
+  ZipArchive archive;
+  std::string name;
+  // Stands before the file names of the index.
+  std::string prefix;
+  std::optional<Path> separate_index{};
+};
+
+std::string content_name(const Options& options, const Path& file, std::string_view ending) {
+  const std::string name = file.filename().string();
+  return options.get("content_name", name.ends_with(ending) ? name.substr(0, name.size() - ending.size()) : name);
+}
+
+void attach_index(std::vector<Zip>& zips, const Path& index, const std::string& name) {
+  if (std::ranges::count(zips, name, &Zip::name) == 0) {
+    throw InputError("{}: would replace the index of {}.zip, but path lists no such zip", index, name);
+  }
+  for (Zip& zip : zips) {
+    if (zip.name == name) {
+      zip.separate_index = index;
+    }
+  }
+}
+
+std::vector<Zip> open_zips(const Options& options) {
+  const std::vector<Path> paths = read_files(options, "path");
+  const bool has_prefix = options.get("zip_audio_files_have_name_as_prefix", true);
+  std::vector<Zip> zips;
+  for (const Path& path : paths) {
+    if (!path.native().ends_with(kIndexEnding)) {
+      const std::string name = content_name(options, path, ".zip");
+      zips.push_back({ZipArchive(path), name, has_prefix ? name + "/" : ""});
+    }
+  }
+  for (const Path& path : paths) {
+    if (path.native().ends_with(kIndexEnding)) {
+      attach_index(zips, path, content_name(options, path, kIndexEnding));
+    }
+  }
+  return zips;
+}
+
+Recording read_entry(const Value& entry, const Zip& zip, size_t origin) {
+  const std::string file = require_text(entry, "file");
+  const std::optional<double> seconds = find_duration(entry);
+  if (!seconds) {
+    throw InputError("the entry has no 'duration'");
+  }
+  return {find_text(entry, "seq_name").value_or(file), require_text(entry, "text"), *seconds, zip.prefix + file,
+          origin};
+}
+
+void read_index(const Zip& zip, size_t origin, std::vector<Recording>& recordings) {
+  const auto read_entries = [&](LiteralReader&& reader) {
+    reader.begin_list();
+    while (reader.next_item()) {
+      const Value entry = reader.read_value();
+      recordings.push_back(located([&] { return reader.where(); }, [&] { return read_entry(entry, zip, origin); }));
+    }
+    reader.finish();
+  };
+  if (zip.separate_index) {
+    read_entries(LiteralReader(*zip.separate_index));
+    return;
+  }
+  const std::string member = zip.name + ".txt";
+  if (!zip.archive.has(member)) {
+    throw InputError("{}: has no index {}; if the zip was renamed, set content_name to its first name",
+                     zip.archive.path(), member);
+  }
+  const std::string text = zip.archive.read(member);
+  read_entries(LiteralReader(text, fmt::format("{}: {}", zip.archive.path(), member)));
+}
+
+void keep_segments(const Path& file, std::vector<Recording>& recordings) {
+  const std::vector<std::string> list = read_tag_list(file);
+  const std::unordered_set<std::string_view> tags(list.begin(), list.end());
+  const size_t dropped = std::erase_if(recordings, [&](const Recording& entry) { return !tags.contains(entry.tag); });
+  if (dropped > 0 && recordings.empty()) {
+    throw InputError("{}: none of its {} tags is in the corpus", file, list.size());
+  }
+}
+
+void keep_random_subset(const Options& options, std::vector<Recording>& recordings) {
+  const int64_t seed = options.at_least("fixed_random_subset_seed", 0, 42);
+  const std::optional<double> wanted = options.maybe<double>("fixed_random_subset");
+  if (!wanted) {
+    return;
+  }
+  if (!(*wanted > 0) || (*wanted >= 1 && *wanted != std::floor(*wanted))) {
+    throw options.error("fixed_random_subset", "is {}, but must be a count, or a fraction between 0 and 1", *wanted);
+  }
+  const auto size = double(recordings.size());
+  Indices order = all_indices(std::ssize(recordings));
+  std::mt19937 generator(seed);
+  numpy_shuffle(order, generator);
+  order.resize(size_t(*wanted < 1 ? *wanted * size : std::min(*wanted, size)));
+  std::vector<Recording> subset;
+  subset.reserve(order.size());
+  for (const int64_t index : order) {
+    subset.push_back(std::move(recordings[index]));
+  }
+  recordings = std::move(subset);
+}
+
+void require_members(const std::vector<Zip>& zips, const std::vector<Recording>& recordings) {
+  for (const Recording& recording : recordings) {
+    const ZipArchive& archive = zips[recording.origin].archive;
+    if (!archive.has(recording.file)) {
+      throw InputError("{}: has no member {}, which its index lists for '{}'", archive.path(), recording.file,
+                       recording.tag);
+    }
+  }
+}
+
+std::shared_ptr<const AudioReader> read_audio_options(const Setting& setting) {
+  if (setting.is_null()) {
+    return nullptr;
+  }
+  const Options options = setting.options();
+  // Required here, because RETURNN takes its absence to mean MFCCs.
+  options.at("features");
+  return std::make_shared<AudioReader>(options);
+}
+
+}  // namespace
+
+SourcePtr make_ogg_zip(const Options& options, const OrderingOptions& ordering) {
+  const Setting targets = options.at("targets");
+  RecordingParts parts{.audio = read_audio_options(options.at("audio")),
+                       .targets = targets.is_null() ? nullptr : make_vocabulary(targets.options())};
+  const auto zips = std::make_shared<const std::vector<Zip>>(open_zips(options));
+  for (const Zip& zip : *zips) {
+    read_index(zip, parts.origins.size(), parts.recordings);
+    parts.origins.push_back(zip.archive.path());
+  }
+  if (const auto segment_file = options.maybe<Path>("segment_file")) {
+    keep_segments(*segment_file, parts.recordings);
+  }
+  keep_random_subset(options, parts.recordings);
+  if (parts.audio) {
+    require_members(*zips, parts.recordings);
+  }
+  parts.decode = [zips](const Recording& recording) {
+    const ZipArchive& archive = (*zips)[recording.origin].archive;
+    return decode_audio(archive.read(recording.file), fmt::format("{}: {}", archive.path(), recording.file));
+  };
+  return make_ordered(make_recording_corpus(std::move(parts)), ordering);
+}
+
+}  // namespace rtrain::datasets

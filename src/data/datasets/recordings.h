@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/value.h"
+#include "config/options.h"
+#include "data/dataset.h"
+#include "formats/audio.h"
+
+// What OggZipDataset and ManifestDataset share.
+namespace rtrain::datasets {
+
+struct Recording {
+  std::string tag;
+  std::string text;
+  double seconds = 0;
+  // The audio file, and which of the dataset's zips or manifests lists it.
+  std::string file;
+  size_t origin = 0;
+};
+
+// The entries of an index or manifest. A value of the wrong kind is an InputError; the caller adds the place.
+std::optional<std::string> find_text(const Value& entry, const std::string& key);
+std::string require_text(const Value& entry, const std::string& key);
+std::optional<double> find_duration(const Value& entry);
+
+struct RecordingParts {
+  // Either may be null.
+  std::shared_ptr<const AudioReader> audio;
+  VocabularyPtr targets;
+  // The zips or manifests.
+  std::vector<Path> origins{};
+  std::vector<Recording> recordings{};
+  std::function<Audio(const Recording&)> decode{};
+};
+
+// Has the keys data, classes, orth and raw.
+CorpusPtr make_recording_corpus(RecordingParts parts);
+
+}  // namespace rtrain::datasets
