@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/path.h"
 #include "base/rng.h"
 
 namespace rtrain {
@@ -39,5 +40,7 @@ using VocabularyPtr = std::shared_ptr<const Vocabulary>;
 VocabularyPtr make_vocabulary(const Options& options);
 // Words joined by spaces, without an unknown label: for the label names of an HDF file.
 VocabularyPtr make_word_vocabulary(std::vector<std::string> labels);
+// Words from a file, as with `vocab_file`. An unknown label that the file lacks is an InputError.
+VocabularyPtr read_word_vocabulary(const Path& file, const std::optional<std::string>& unknown_label);
 
 }  // namespace rtrain

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "config/registry.h"
+#include "data/vocab/file_cache.h"
 #include "data/vocab/subwords.h"
 #include "data/vocab/table_vocabulary.h"
 
@@ -107,6 +108,18 @@ VocabularyPtr make_vocabulary(const Options& options) {
 VocabularyPtr make_word_vocabulary(std::vector<std::string> labels) {
   return std::make_shared<Words>(
       TableSettings{.table = std::make_shared<const LabelTable>(std::move(labels), "of the dataset")});
+}
+
+VocabularyPtr read_word_vocabulary(const Path& file, const std::optional<std::string>& unknown_label) {
+  TableSettings settings{.table = vocab::load_shared<LabelTable>(file)};
+  if (unknown_label) {
+    settings.unknown = settings.table->find(*unknown_label);
+    if (!settings.unknown) {
+      throw InputError("{}: the unknown_label '{}' is not in the vocabulary{}", file, excerpt(*unknown_label),
+                       suggestion(*unknown_label, settings.table->labels()));
+    }
+  }
+  return std::make_shared<Words>(std::move(settings));
 }
 
 }  // namespace rtrain

@@ -1,0 +1,9 @@
+#include "formats/safetensors.h"
+
+#include "fuzz.h"
+#include "support/scratch_folder.h"
+
+void try_input(std::string_view input) {
+  static const rtrain::test::ScratchFolder folder;
+  rtrain::read_safetensors(folder.write("input", input));
+}
