@@ -1,27 +1,21 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
-#include <vector>
+
+#include "kernels/scratch.h"
 
 namespace rtrain::kernels {
 
-// Zeroed working memory that starts on a cache line, so that no vector straddles two.
+// Scratch of a fixed size, which starts as zeros.
 class AlignedFloats {
  public:
-  explicit AlignedFloats(int64_t size) : storage_(size + kLineBytes / sizeof(float)) {
-    void* start = storage_.data();
-    size_t space = storage_.size() * sizeof(float);
-    data_ = static_cast<float*>(std::align(kLineBytes, size * sizeof(float), start, space));
-  }
+  explicit AlignedFloats(int64_t size) : data_(scratch_.reserve(size)) {}
   AlignedFloats(AlignedFloats&&) = default;
 
   float* data() const { return data_; }
 
  private:
-  static constexpr size_t kLineBytes = 64;
-
-  std::vector<float> storage_;
+  Scratch scratch_;
   float* data_;
 };
 

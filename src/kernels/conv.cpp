@@ -32,8 +32,9 @@ std::vector<Block> cut_into_blocks(const ConvTask& task, int64_t most_frames) {
     for (int64_t i = 0; i < count; ++i) {
       const int64_t begin = frames * i / count;
       const int64_t end = frames * (i + 1) / count;
-      blocks.push_back({input_row, output_row, length, begin, end, std::max<int64_t>(task.time.start(begin, length), 0),
-                        i + 1 == count ? length : std::max<int64_t>(task.time.start(end, length), 0)});
+      const auto first_input = [&](int64_t frame) { return std::max<int64_t>(task.time.start(frame, length), 0); };
+      blocks.push_back({input_row, output_row, length, begin, end, i == 0 ? 0 : first_input(begin),
+                        i + 1 == count ? length : first_input(end)});
     }
     input_row += length;
     output_row += frames;
@@ -90,7 +91,7 @@ struct Plan {
   std::vector<int64_t> product_rows = grid(block_frames + halo, products.frame, tiles, products.tile);
   std::vector<int64_t> taps = grid(task.time.size, task.time.dilation* slots.frame, depth, 1);
 
-  int64_t slots_size() const { return (block_frames * task.time.stride + task.time.reach()) * slots.frame; }
+  int64_t slots_size() const { return ((block_frames + 1) * task.time.stride + task.time.reach()) * slots.frame; }
   int64_t sums_size() const { return task.finish.features * task.finish.padded_channels(); }
   Offsets first_frames(const std::vector<int64_t>& offsets, int64_t frames) const {
     return Offsets(offsets).first(frames * tiles);

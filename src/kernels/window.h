@@ -27,13 +27,14 @@ struct Window {
     return (starts + stride - 1) / stride;
   }
 
-  // The padding before the first input.
+  // The padding before the first input. Under the old rule it is negative if the stride leaves gaps between windows.
   int64_t left(int64_t length) const {
     if (padding == Padding::kValid || length == 0) {
       return 0;
     }
     const int64_t unused = padding == Padding::kTightSame ? (length - 1) % stride : 0;
-    return std::max<int64_t>(reach() - unused, 0) / 2;
+    // Unlike a division, the shift rounds negative numbers down.
+    return (reach() - unused) >> 1;
   }
 
   // How far the last window reaches past the last input.

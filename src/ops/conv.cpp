@@ -3,6 +3,8 @@
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/conv2d.h>
 
+#include <algorithm>
+
 #include "kernels/conv_finish.h"
 #include "ops/fast_conv.h"
 #include "ops/paths.h"
@@ -16,17 +18,18 @@ Sequences plain_conv(const Sequences& x, const ImageConvolution& convolution, in
   const Window& time = convolution.time;
   const Window& feature = convolution.feature;
   const int64_t features = x.values.size(1);
-  // ATen pads both sides alike.
+  // ATen's convolution pads both sides alike; the rest takes a copy.
   const int64_t left = feature.left(features);
-  const int64_t more_on_the_right = feature.right(features) - left;
+  const int64_t right = feature.right(features);
+  const int64_t both = std::max<int64_t>(left, 0);
   const at::Tensor frames =
-      more_on_the_right > 0 ? at::constant_pad_nd(x.values, {0, 0, 0, more_on_the_right}) : x.values;
+      left == both && right <= both ? x.values : at::constant_pad_nd(x.values, {0, 0, left - both, right - both});
 
   const Spread spread(x.layout, time);
   const at::Tensor image = spread.scatter(frames, 0).unsqueeze(0).permute({0, 3, 1, 2});
   const at::Tensor bias = convolution.bias.defined() ? convolution.bias.to(image.scalar_type()) : at::Tensor();
   const at::Tensor y = at::conv2d(image, convolution.filter, bias, {time.stride, feature.stride},
-                                  at::IntArrayRef{0, left}, {time.dilation, feature.dilation}, groups);
+                                  at::IntArrayRef{0, both}, {time.dilation, feature.dilation}, groups);
   return spread.gather(y.squeeze(0).permute({1, 2, 0}).narrow(1, 0, feature.outputs(features)));
 }
 

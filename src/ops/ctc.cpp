@@ -5,7 +5,6 @@
 #include <ATen/ops/_ctc_loss.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros_like.h>
-#include <torch/csrc/autograd/custom_function.h>
 
 #include <algorithm>
 #include <limits>
@@ -13,13 +12,11 @@
 
 #include "base/error.h"
 #include "kernels/ctc.h"
+#include "ops/differentiable.h"
 #include "ops/paths.h"
 
 namespace rtrain::ops {
 namespace {
-
-using torch::autograd::AutogradContext;
-using torch::autograd::variable_list;
 
 // Of contiguous labels on the CPU.
 std::span<const int64_t> target_of(const Sequences& targets, int64_t sequence) {
@@ -46,10 +43,13 @@ at::Tensor checked_labels(const Sequences& targets, int64_t classes, int64_t bla
   return contiguous;
 }
 
-struct FastCtc : torch::autograd::Function<FastCtc> {
-  static at::Tensor forward(AutogradContext* context, const at::Tensor& log_probs, const Layout& frames,
-                            const Sequences& targets, int64_t blank, bool for_backward) {
-    at::Tensor likelihoods = at::empty({frames.size()}, at::kFloat);
+at::Tensor fast_ctc(const at::Tensor& log_probs, const Layout& frames, const Sequences& targets, int64_t blank) {
+  const auto backward = [](const at::Tensor& gradient, const Tensors& saved) -> Tensors {
+    const auto& [occupancy, sequence_of_row] = unpack<2>(saved);
+    return {occupancy * gradient.index_select(0, sequence_of_row).unsqueeze(1)};
+  };
+  const bool for_backward = needs_gradient({log_probs});
+  return differentiable({log_probs}, [&]() -> Forward {
     const at::Tensor occupancy = for_backward ? at::zeros_like(log_probs) : at::Tensor();
     const int64_t classes = log_probs.size(1);
     std::vector<kernels::CtcSequence> sequences;
@@ -60,18 +60,11 @@ struct FastCtc : torch::autograd::Function<FastCtc> {
                            target_of(targets, i), blank,
                            for_backward ? occupancy.mutable_data_ptr<float>() + first : nullptr});
     }
+    const at::Tensor likelihoods = at::empty({frames.size()}, at::kFloat);
     kernels::ctc_log_likelihoods(sequences, likelihoods.mutable_data_ptr<float>());
-    if (for_backward) {
-      context->save_for_backward({occupancy, frames.sequence_of_row()});
-    }
-    return likelihoods;
-  }
-
-  static variable_list backward(AutogradContext* context, variable_list given) {
-    const variable_list saved = context->get_saved_variables();
-    return {saved[0] * given[0].index_select(0, saved[1]).unsqueeze(1), {}, {}, {}, {}};
-  }
-};
+    return {likelihoods, {occupancy, frames.sequence_of_row()}, backward};
+  });
+}
 
 at::Tensor plain_ctc(const at::Tensor& log_probs, const Layout& frames, const Sequences& targets, int64_t blank) {
   const int64_t longest = std::max<int64_t>(frames.max_length(), 1);
@@ -97,7 +90,7 @@ at::Tensor ctc_log_likelihood(const Sequences& logits, const Sequences& targets,
   if (frames.size() == 0) {
     return log_probs.sum(1);
   }
-  return takes_fast_path(log_probs) ? FastCtc::apply(log_probs, frames, labels, blank, needs_gradient({log_probs}))
+  return takes_fast_path(log_probs) ? fast_ctc(log_probs, frames, labels, blank)
                                     : plain_ctc(log_probs, frames, labels, blank);
 }
 

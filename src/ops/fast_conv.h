@@ -6,9 +6,9 @@
 namespace rtrain::ops {
 
 // For one filter a channel, at stride and dilation 1.
-Sequences fast_depthwise_conv(const Sequences& x, const TimeConvolution& convolution);
+Sequences fast_depthwise_conv(const Sequences& input, const TimeConvolution& convolution);
 
 // For the identity or ReLU, and a pool of at most ConvFinish::kLargestPool.
-Sequences fast_image_conv(const Sequences& x, const ImageConvolution& convolution);
+Sequences fast_image_conv(const Sequences& input, const ImageConvolution& convolution);
 
 }  // namespace rtrain::ops

@@ -10,7 +10,8 @@ namespace rtrain::ops {
 
 // Over the time axis of [rows, ...].
 Sequences max_pool(const Sequences& x, const Window& window);
-// A window of odd size is divided by the number of its real frames, one of even size by that size.
+// A window is divided by the number of its real frames, except that with Padding::kSame an even one is divided by its
+// size.
 Sequences average_pool(const Sequences& x, const Window& window);
 
 // Over the features of [rows, features, channels].

@@ -8,10 +8,12 @@
 namespace rtrain::ops {
 namespace {
 
+int64_t round_up(int64_t value, int64_t unit) { return (value + unit - 1) / unit * unit; }
+
 // cuDNN and oneDNN plan anew for each shape and keep the plan, so the buffer has one of 16 lengths in each octave.
 int64_t bucketed(int64_t length) {
   const auto unit = static_cast<int64_t>(std::max<uint64_t>(std::bit_floor(static_cast<uint64_t>(length)) / 16, 1));
-  return (length + unit - 1) / unit * unit;
+  return round_up(length, unit);
 }
 
 void append_range(std::vector<int64_t>& places, int64_t first, int64_t count) {
@@ -35,10 +37,11 @@ std::string index_name(std::string_view purpose, const Window& window) {
                      static_cast<int>(window.padding));
 }
 
-Spread::Spread(LayoutPtr layout, const Window& window) : layout_(std::move(layout)), window_(window), starts_{0} {
+Spread::Spread(LayoutPtr layout, const Window& window) : layout_(std::move(layout)), window_(window) {
   for (const int64_t length : layout_->lengths()) {
-    const int64_t padded = window.left(length) + length + window.right(length);
-    starts_.push_back(starts_.back() + (padded + window.stride - 1) / window.stride * window.stride);
+    const int64_t skipped = std::max<int64_t>(-window.left(length), 0);
+    starts_.push_back(round_up(end_ + skipped, window.stride));
+    end_ = starts_.back() + window.left(length) + length + window.right(length);
   }
 }
 
@@ -53,7 +56,7 @@ at::Tensor Spread::scatter(const at::Tensor& x, double fill) const {
   });
   std::vector<int64_t> shape = x.sizes().vec();
   // Dense kernels refuse an input without one whole window.
-  shape[0] = bucketed(std::max(starts_.back(), window_.reach() + 1));
+  shape[0] = bucketed(std::max(end_, window_.reach() + 1));
   return x.new_full(shape, fill).index_copy_(0, places, x);
 }
 

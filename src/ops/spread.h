@@ -30,8 +30,9 @@ class Spread {
  private:
   LayoutPtr layout_;
   Window window_;
-  // Of each sequence's padding in the buffer, and the end of the last one.
+  // Where each sequence's first window starts in the buffer, and where the last one's padding ends.
   Lengths starts_;
+  int64_t end_ = 0;
 };
 
 // The window as part of the name of a Layout's index.

@@ -55,6 +55,19 @@ TEST_CASE("before behavior version 24 the padding of a strided convolution depen
   CHECK_THAT(first_tap(23), test::CloseTo(one_feature({1, 3, 0, 6}, {2, 2})));
 }
 
+TEST_CASE("before behavior version 24 a wide stride skips frames at the start, and averages leave out padding") {
+  const test::TestNetwork net(R"(
+behavior_version: 23
+network:
+  skipping: {class: pool, from: data, mode: max, pool_size: 1, strides: 2, padding: same}
+  average: {class: pool, from: data, mode: avg, pool_size: 2, padding: same}
+)",
+                              {{"data", test::dense(1)}});
+  const Values data{{"data", one_feature({1, 2, 3, 4, 5, 6, 7}, {4, 3})}};
+  CHECK_THAT(net.run(data, "skipping"), test::CloseTo(one_feature({2, 4, 5, 7}, {2, 2})));
+  CHECK_THAT(net.run(data, "average"), test::CloseTo(one_feature({1.5, 3.5, 5.5, 7}, {2, 2})));
+}
+
 TEST_CASE("pooling ignores padding, but an even average divides by the pool's size") {
   const auto pooled = [](const std::string& options) {
     return test::network("out: {class: pool, from: data, padding: same, " + options + "}", {{"data", test::dense(1)}})

@@ -1,8 +1,5 @@
-#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/allclose.h>
-#include <ATen/ops/randn.h>
-#include <torch/csrc/autograd/autograd.h>
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
@@ -11,6 +8,7 @@
 #include <limits>
 
 #include "ops/batch_norm.h"
+#include "ops/both_paths.h"
 #include "ops/conv.h"
 #include "ops/ctc.h"
 #include "ops/log_mel.h"
@@ -21,14 +19,12 @@ namespace rtrain::ops {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
-using Tensors = std::vector<at::Tensor>;
-using Operation = std::function<at::Tensor(const Tensors&)>;
+using test::check_against_plain;
+using test::normal;
+using test::relative_error;
+using test::result_and_gradients;
 
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
-
-at::Tensor normal(at::IntArrayRef shape, uint64_t seed = 1) {
-  return at::randn(shape, at::detail::createCPUGenerator(seed));
-}
 
 LayoutPtr layout_of(Lengths lengths) { return Layout::make(std::move(lengths), at::kCPU); }
 
@@ -42,44 +38,6 @@ Sequences targets_of(const std::vector<std::vector<int64_t>>& targets) {
   return {to_tensor(Array::of(labels)), layout_of(lengths)};
 }
 
-// The result, then the gradient of each input.
-Tensors with_gradients(const Operation& operation, Tensors inputs) {
-  for (at::Tensor& input : inputs) {
-    input = input.detach().requires_grad_();
-  }
-  const at::Tensor result = operation(inputs);
-  const at::Tensor given = normal(result.sizes(), 99).to(at::kBFloat16).to(result.scalar_type());
-  Tensors all = torch::autograd::grad({result}, inputs, {given});
-  all.insert(all.begin(), result.detach());
-  return all;
-}
-
-void check_close(const at::Tensor& actual, const at::Tensor& expected, double tolerance) {
-  REQUIRE(actual.sizes() == expected.sizes());
-  if (expected.numel() > 0) {
-    const double scale = 1 + expected.abs().max().item<double>();
-    CHECK((actual.to(at::kDouble) - expected).abs().max().item<double>() <= tolerance * scale);
-  }
-}
-
-// The plain path runs in float64. The first input is the activation, which is also tried as bfloat16.
-void check_paths_agree(const Operation& operation, Tensors inputs) {
-  inputs[0] = inputs[0].to(at::kBFloat16).to(at::kFloat);
-  Tensors precise;
-  for (const at::Tensor& input : inputs) {
-    precise.push_back(input.to(at::kDouble));
-  }
-  const Tensors expected = with_gradients(operation, precise);
-  for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {
-    inputs[0] = inputs[0].to(type);
-    const Tensors actual = with_gradients(operation, inputs);
-    for (size_t i = 0; i < expected.size(); ++i) {
-      CAPTURE(type, i);
-      check_close(actual[i], expected[i], type == at::kFloat ? 1e-5 : 2e-2);
-    }
-  }
-}
-
 // Runs a test's body on the fast path and on the plain one.
 template <typename Body>
 void on_both_paths(const Body& body) {
@@ -90,54 +48,59 @@ void on_both_paths(const Body& body) {
 }
 
 TEST_CASE("the fast image convolution agrees with the plain one") {
+  test::seed_torch(1);
   struct Case {
     int64_t features, in, out;
     Window time, feature;
     int64_t pool;
     Activation activation;
   };
-  const Case test = GENERATE(
+  const Case shape = GENERATE(
       Case{11, 1, 5, {3}, {3}, 2, Activation::kRelu}, Case{20, 32, 16, {3, 2}, {3}, 1, Activation::kRelu},
       Case{7, 19, 21, {2, 3}, {3}, 3, Activation::kIdentity}, Case{9, 3, 33, {5, 2}, {4, 2}, 4, Activation::kRelu},
       Case{8, 2, 3, {1, 3}, {1, 3}, 1, Activation::kIdentity},
       Case{6, 9, 2, {3, 2, 3}, {2, 1, 2}, 1, Activation::kSquare});
   const Padding padding = GENERATE(Padding::kValid, Padding::kSame, Padding::kTightSame);
-  CAPTURE(test.features, padding);
+  CAPTURE(shape.features, padding);
   const LayoutPtr layout = layout_of({7, 0, 1, 2, 131, 4});
   ImageConvolution convolution{
-      {}, {}, test.time, test.feature, test.activation, {test.pool, test.pool, 1, Padding::kSame}};
+      {}, {}, shape.time, shape.feature, shape.activation, {shape.pool, shape.pool, 1, Padding::kSame}};
   convolution.time.padding = convolution.feature.padding = padding;
 
-  check_paths_agree(
+  check_against_plain(
       [&](const Tensors& inputs) {
         convolution.filter = inputs[1];
         convolution.bias = inputs[2];
         return convolve_image({inputs[0], layout}, convolution).values;
       },
-      {normal({layout->rows(), test.features, test.in}),
-       normal({test.out, test.in, test.time.size, test.feature.size}, 2), normal({test.out}, 3)});
+      {normal({layout->rows(), shape.features, shape.in}),
+       normal({shape.out, shape.in, shape.time.size, shape.feature.size}), normal({shape.out})},
+      2);
 }
 
 TEST_CASE("the fast convolutions over time agree with the plain one") {
+  test::seed_torch(1);
   const int64_t channels = GENERATE(3, 19);
   const bool depthwise = GENERATE(true, false);
   const Window window{.size = GENERATE(1, 4, 31), .padding = GENERATE(Padding::kValid, Padding::kSame)};
   CAPTURE(channels, depthwise, window.size, window.padding);
   const LayoutPtr layout = layout_of({9, 0, 1, 210, 3});
 
-  check_paths_agree(
+  check_against_plain(
       [&](const Tensors& inputs) {
         return convolve({inputs[0], layout}, {inputs[1], inputs[2], window, depthwise ? channels : 1}).values;
       },
-      {normal({layout->rows(), channels}), normal({channels, depthwise ? 1 : channels, window.size}, 2),
-       normal({channels}, 3)});
+      {normal({layout->rows(), channels}), normal({channels, depthwise ? 1 : channels, window.size}),
+       normal({channels})},
+      2);
 }
 
 TEST_CASE("a convolution that leaves no frames has gradients of zero") {
+  test::seed_torch(1);
   const LayoutPtr layout = layout_of(GENERATE(Lengths{2, 0, 1}, Lengths{0, 0}));
   const int64_t groups = GENERATE(1, 4);
   on_both_paths([&] {
-    const Tensors all = with_gradients(
+    const Tensors all = result_and_gradients(
         [&](const Tensors& inputs) { return convolve({inputs[0], layout}, {inputs[1], {}, {3}, groups}).values; },
         {normal({layout->rows(), 4}), normal({4, 4 / groups, 3})});
     CHECK(all[0].sizes() == at::IntArrayRef{0, 4});
@@ -147,6 +110,7 @@ TEST_CASE("a convolution that leaves no frames has gradients of zero") {
 }
 
 TEST_CASE("a NaN passes through convolution, ReLU and pooling, and stays in its sequence") {
+  test::seed_torch(1);
   const int64_t channels = GENERATE(1, 16);
   const at::Tensor x = normal({9, 8, channels});
   x[4][5][0] = kNan;
@@ -162,29 +126,31 @@ TEST_CASE("a NaN passes through convolution, ReLU and pooling, and stays in its 
 }
 
 TEST_CASE("the fast batch norm agrees with the plain one") {
+  test::seed_torch(1);
   const int64_t rows = GENERATE(1, 3, 1001);
   const bool from_batch = GENERATE(true, false);
   const bool swish = GENERATE(true, false);
   CAPTURE(rows, from_batch, swish);
-  check_paths_agree(
+  const Moments running{normal({19}), normal({19}).exp()};
+  check_against_plain(
       [&](const Tensors& inputs) {
-        const at::ScalarType type = inputs[1].scalar_type();
-        const Moments running{normal({19}, 4).to(type), normal({19}, 5).exp().to(type)};
         return batch_norm(
             inputs[0], {from_batch ? batch_moments(inputs[0]) : running, from_batch, inputs[1], inputs[2], 0.1, swish});
       },
-      {normal({rows, 19}) + 2, normal({19}, 2), normal({19}, 3)});
+      {normal({rows, 19}) + 2, normal({19}), normal({19})}, 1);
 }
 
 TEST_CASE("batch moments keep their digits beside a large mean") {
+  test::seed_torch(1);
   const at::Tensor x = normal({5000, 3}) + 1e4;
   const Moments expected = batch_moments(x.to(at::kDouble));
   const Moments actual = batch_moments(x);
-  check_close(actual.mean, expected.mean, 1e-6);
-  check_close(actual.variance, expected.variance, 1e-4);
+  CHECK(relative_error(actual.mean, expected.mean) <= 1e-6);
+  CHECK(relative_error(actual.variance, expected.variance) <= 1e-4);
 }
 
 TEST_CASE("the fast log-mel features agree with the plain ones") {
+  test::seed_torch(1);
   const LogMel log_mel(GENERATE(LogMel::Settings{40, 8000, 200, 80, 256, 10},
                                 LogMel::Settings{6, 11025, 275, 110, 512, 2}, LogMel::Settings{3, 100, 4, 7, 4, 10}));
   const Sequences audio{normal({4475}), layout_of({200, 0, 3, 3997, 275})};
@@ -192,7 +158,7 @@ TEST_CASE("the fast log-mel features agree with the plain ones") {
   const Sequences expected = log_mel(audio.with_values(audio.values.to(at::kDouble)));
   const Sequences actual = log_mel(audio);
   CHECK(actual.layout->lengths() == expected.layout->lengths());
-  check_close(actual.values, expected.values, 2e-5);
+  CHECK(relative_error(actual.values, expected.values) <= 2e-5);
 
   audio.values[4201] = kNan;
   on_both_paths([&] {
@@ -203,19 +169,22 @@ TEST_CASE("the fast log-mel features agree with the plain ones") {
 }
 
 TEST_CASE("log-mel features of audio shorter than a window have no frames") {
+  test::seed_torch(1);
   const LogMel log_mel({5, 8000, 200, 80, 256, 10});
   CHECK(log_mel({normal({30}), layout_of({30, 0})}).values.sizes() == at::IntArrayRef{0, 5});
 }
 
 TEST_CASE("the fast CTC agrees with the plain one") {
+  test::seed_torch(1);
   const int64_t blank = GENERATE(0, 4);
   const LayoutPtr layout = layout_of({9, 0, 1, 0, 2, 3, 60, 5});
   const Sequences targets = targets_of({{1, 1, 2}, {}, {3}, {2}, {2, 2}, {2, 2}, {1, 2, 3, 3, 3, 1, 2, 1}, {}});
-  check_paths_agree([&](const Tensors& inputs) { return ctc_loss({inputs[0], layout}, targets, blank); },
-                    {3 * normal({layout->rows(), 5})});
+  check_against_plain([&](const Tensors& inputs) { return ctc_loss({inputs[0], layout}, targets, blank); },
+                      {3 * normal({layout->rows(), 5})}, 1);
 }
 
 TEST_CASE("CTC sums over all alignments, and gives -inf where there is none") {
+  test::seed_torch(1);
   const Sequences uniform{normal({7, 3}).zero_(), layout_of({3, 2, 2, 0, 0})};
   const Sequences targets = targets_of({{0}, {1, 1}, {}, {}, {1}});
   CHECK(ctc_frames_needed(targets) == Lengths{1, 3, 0, 0, 1});
@@ -224,19 +193,22 @@ TEST_CASE("CTC sums over all alignments, and gives -inf where there is none") {
 }
 
 TEST_CASE("CTC takes a batch without frames") {
+  test::seed_torch(1);
   const Sequences targets = GENERATE(targets_of({{1}, {}}), targets_of({{}, {}}));
-  const Tensors all = with_gradients(
+  const Tensors all = result_and_gradients(
       [&](const Tensors& inputs) { return ctc_loss({inputs[0], layout_of({0, 0})}, targets, 0); }, {normal({0, 3})});
   CHECK(all[0].item<float>() == 0);
 }
 
 TEST_CASE("a NaN gives a NaN CTC loss, even in a sequence that is too short") {
+  test::seed_torch(1);
   const Sequences logits{normal({4, 3}), layout_of({3, 1})};
   logits.values[GENERATE(1, 3)][1] = kNan;
   on_both_paths([&] { CHECK(std::isnan(ctc_loss(logits, targets_of({{0}, {0, 1, 0}}), 2).item<float>())); });
 }
 
 TEST_CASE("a CTC target may hold neither the blank nor a label outside the logits") {
+  test::seed_torch(1);
   const int64_t label = GENERATE(-1, 2, 3);
   on_both_paths([&] {
     CHECK_THROWS_WITH(ctc_loss({normal({4, 3}), layout_of({4})}, targets_of({{0, label}}), 2),
