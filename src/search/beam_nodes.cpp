@@ -83,9 +83,7 @@ class BeamSearch final : public BeamNode {
 // The blank stands for the end of a hypothesis.
 Alphabet read_ctc_alphabet(const Options& options, NodeBuilder& build) {
   const Spec logits = build.peek(options.at("from"));
-  if (logits.frame_shape.size() != 1 || logits.nesting != 0) {
-    throw options.error("from", "expected the logits [T, labels] of whole sequences, found {}", logits.describe());
-  }
+  require_ctc_logits(options, logits);
   Alphabet alphabet = read_alphabet(options, build, logits.dim());
   alphabet.end = blank_label(options, alphabet.size);
   return alphabet;
@@ -109,7 +107,7 @@ class CtcGreedySearch final : public Node {
   CtcGreedySearch(const Options& options, NodeBuilder& build) {
     const Alphabet alphabet = read_ctc_alphabet(options, build);
     blank_ = *alphabet.end;
-    build.dense_sequence_input("from");
+    build.input("from");
     declare_search_outputs(build, alphabet.labels(), {});
   }
 

@@ -143,10 +143,8 @@ class CtcScoring final : public Scoring {
 class CtcScorer final : public Scorer {
  public:
   CtcScorer(const Options& options, NodeBuilder& build, const Alphabet& alphabet) : end_(alphabet.end) {
-    const Spec logits = build.dense_sequence_input("from");
-    if (logits.nesting != 0) {
-      throw options.error("from", "these are chunks or hypotheses; a search needs whole sequences");
-    }
+    const Spec logits = build.input(options.at("from"));
+    require_ctc_logits(options, logits);
     if (options.get("weight", 1.0) < 0) {
       throw options.error("weight", "a negative weight would favour what CTC finds impossible; use 0 or more");
     }

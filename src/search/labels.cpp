@@ -23,6 +23,12 @@ int64_t required_label(const Options& options, std::string_view key, int64_t siz
   return *label;
 }
 
+void require_ctc_logits(const Options& options, const Spec& spec) {
+  if (spec.kind != Spec::Kind::real || !spec.has_time || spec.frame_shape.size() != 1 || spec.nesting != 0) {
+    throw options.error("from", "expected the logits [T, labels] of whole sequences, found {}", spec.describe());
+  }
+}
+
 int64_t blank_label(const Options& options, int64_t size) {
   return optional_label(options, "blank_index", size, std::nullopt).value_or(size - 1);
 }

@@ -16,6 +16,8 @@ namespace rtrain {
 std::optional<int64_t> optional_label(const Options& options, std::string_view key, int64_t size,
                                       std::optional<int64_t> fallback);
 int64_t required_label(const Options& options, std::string_view key, int64_t size, std::optional<int64_t> fallback);
+// `spec` is that of the option `from`.
+void require_ctc_logits(const Options& options, const Spec& spec);
 // The option `blank_index`.
 int64_t blank_label(const Options& options, int64_t size);
 
