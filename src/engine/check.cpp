@@ -1,0 +1,33 @@
+#include <fmt/ranges.h>
+
+#include "engine/commands.h"
+#include "engine/experiment.h"
+#include "engine/optimizer.h"
+#include "formats/output_file.h"
+
+namespace rtrain {
+
+void check(const ConfigSource& source) {
+  Experiment experiment(source, "");
+  std::string text;
+  for (const std::string& name : experiment.catalog().names()) {
+    Dataset& dataset = experiment.catalog().get(name);
+    std::vector<std::string> keys;
+    for (const auto& [key, spec] : specs_of(dataset.schema())) {
+      keys.push_back(fmt::format("{}: {}", key, spec.describe()));
+    }
+    text +=
+        fmt::format("{}: {} sequences in epoch 1; {}\n", name, dataset.open(1, {}).order.size(), fmt::join(keys, "; "));
+  }
+  if (experiment.catalog().has("train")) {
+    experiment.check_trainable();
+    std::vector<NamedParameter> trained = experiment.model_parameters();
+    std::erase_if(trained, [](const NamedParameter& named) { return !named.trainable; });
+    [[maybe_unused]] const Optimizer optimizer(*experiment.settings().optimizer, trained);
+  }
+  OutputFile output("");
+  output.write(fmt::format("{}\n{}", text, experiment.network().describe()));
+  output.commit();
+}
+
+}  // namespace rtrain

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <c10/core/Event.h>
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/value.h"
+#include "engine/ranks.h"
+#include "engine/settings.h"
+
+namespace rtrain {
+
+// Where and how the numbers are computed. Everything that differs between the CPU and CUDA is here or in ops.
+class Device {
+ public:
+  explicit Device(const DeviceSettings& settings, const RankPlace& place = {});
+
+  at::Device get() const { return device_; }
+  at::ScalarType compute_type() const { return compute_type_; }
+  at::Tensor scalar(double value) const;
+  // "cpu, 2 threads, float32"
+  std::string describe() const;
+
+  // Keys LibTorch's generators, from which dropout draws.
+  void seed(uint64_t key) const;
+  // Runs `copy`, which sends tensors to the device, beside the computation if the settings ask for that.
+  std::vector<at::Tensor> upload(const std::function<std::vector<at::Tensor>()>& copy) const;
+  void synchronize() const;
+  void release_cached_memory() const;
+
+  int64_t allocated_bytes() const;
+  int64_t peak_bytes() const;
+  // For a crash report.
+  Value memory() const;
+
+ private:
+  at::Device device_ = at::kCPU;
+  at::ScalarType compute_type_;
+  std::string precision_;
+  std::optional<c10::Stream> copy_stream_;
+};
+
+// Numbers on their way to the host. Reading them a step later does not stall the device.
+class LateRead {
+ public:
+  explicit LateRead(const at::Tensor& numbers);
+  std::vector<double> get() const;
+
+ private:
+  at::Tensor host_;
+  std::optional<c10::Event> arrived_;
+};
+
+}  // namespace rtrain

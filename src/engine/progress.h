@@ -1,0 +1,64 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "data/batch.h"
+#include "graph/context.h"
+
+// What users see while a command runs.
+namespace rtrain {
+
+class Stopwatch {
+ public:
+  double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+  // Gives the time so far, and starts again.
+  double lap() {
+    const Clock::time_point before = std::exchange(start_, Clock::now());
+    return std::chrono::duration<double>(start_ - before).count();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start_ = Clock::now();
+};
+
+// "1:02:03" or "2:03"
+std::string format_duration(double seconds);
+
+// A bar on a terminal, otherwise a plain line now and then.
+class Progress {
+ public:
+  Progress(std::string title, bool visible);
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress();
+
+  // Whether `show` would show anything now.
+  bool is_due() const;
+  // `done` runs from 0 to 1.
+  void show(double done, const std::string& details);
+
+ private:
+  std::string title_;
+  bool visible_, on_terminal_;
+  Stopwatch since_first_, since_shown_;
+  // The first point shown, from which the time left is estimated; a resumed epoch does not start at 0.
+  double first_done_ = -1;
+};
+
+// Names the sequences that nodes had something to say about: a few on the terminal, all in the log file.
+class NoticeLog {
+ public:
+  void add(const Batch& batch, const std::vector<Context::Notice>& notices);
+  // Gives the total, if there were any.
+  void finish(const std::string& where);
+
+ private:
+  int64_t count_ = 0;
+};
+
+}  // namespace rtrain

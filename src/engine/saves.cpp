@@ -1,0 +1,175 @@
+#include "engine/saves.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <limits>
+#include <ranges>
+
+#include "base/log.h"
+#include "base/version.h"
+#include "formats/torch_file.h"
+
+namespace rtrain {
+namespace {
+
+// Stands for the step of an epoch's checkpoint, which comes after every save inside that epoch.
+constexpr int64_t kEndOfEpoch = std::numeric_limits<int64_t>::max();
+
+Value::Dict joined(std::initializer_list<Value::Dict> parts) {
+  Value::Dict whole;
+  for (const Value::Dict& part : parts) {
+    whole.insert(whole.end(), part.begin(), part.end());
+  }
+  return whole;
+}
+
+Value::Dict header(const Position& position, double rate) {
+  return {{"epoch", position.epoch},
+          {"step", position.step},
+          {"effective_learning_rate", rate},
+          {"format_version", kFormatVersion},
+          {"rtrain_version", version()}};
+}
+
+}  // namespace
+
+Value Position::to_value() const {
+  Value::Dict sums;
+  for (const auto& [name, total] : totals) {
+    sums.emplace_back(name, Value::List{total.first, total.second});
+  }
+  return Value::Dict{{"epoch", epoch},
+                     {"step", step},
+                     {"sequence", cursor.position},
+                     {"chunks_to_skip", cursor.chunks_to_skip},
+                     {"steps_since_update", steps_since_update},
+                     {"steps_in_epoch", steps_in_epoch},
+                     {"frames", frames},
+                     {"seconds", seconds},
+                     {"totals", std::move(sums)}};
+}
+
+Position Position::from_value(const Value& value) {
+  Position position{.epoch = value.at("epoch").as_int(),
+                    .step = value.at("step").as_int(),
+                    .cursor = {value.at("sequence").as_int(), value.at("chunks_to_skip").as_int()},
+                    .steps_since_update = value.at("steps_since_update").as_int(),
+                    .steps_in_epoch = value.at("steps_in_epoch").as_int(),
+                    .frames = value.at("frames").as_int(),
+                    .seconds = value.at("seconds").as_number()};
+  for (const auto& [name, total] : value.at("totals").as_dict()) {
+    position.totals[name.as_string()] = {total.as_list().at(0).as_number(), total.as_list().at(1).as_number()};
+  }
+  return position;
+}
+
+Resumable Saves::read_epoch(int64_t epoch) const {
+  Resumable found{false, {}, Checkpoint::read(run_.model(epoch)), Checkpoint::read(run_.optimizer(epoch)), {}};
+  found.model.tensors();
+  if (found.model.number("step") != found.optimizer.number("step")) {
+    throw InputError("{} and {} are from different steps", found.model.file, found.optimizer.file);
+  }
+  const Value* position = found.optimizer.content.find("position");
+  found.position = position != nullptr ? Position::from_value(*position) : Position{};
+  found.position.epoch = epoch;
+  found.position.step = found.model.number("step");
+  return found;
+}
+
+Resumable Saves::read_state(StepPoint point) const {
+  Checkpoint shared = Checkpoint::read(run_.state(point, 0));
+  if (shared.number("ranks") != ranks_.size()) {
+    throw InputError("{} is from {} ranks, not {}; that number can change only at the end of an epoch", shared.file,
+                     shared.number("ranks"), ranks_.size());
+  }
+  const Checkpoint own = ranks_.is_first() ? shared : Checkpoint::read(run_.state(point, ranks_.rank()));
+  if (own.content.find("model") != nullptr) {
+    shared = own;
+  }
+  return {true, Position::from_value(own.content.at("position")), shared, shared, own.content};
+}
+
+std::optional<Resumable> Saves::find_newest() {
+  const std::set<int64_t> models = run_.epochs_with_model();
+  std::set<StepPoint> points = run_.states();
+  for (const std::set<int64_t>& epochs : {models, run_.epochs_with_optimizer()}) {
+    for (const int64_t epoch : epochs) {
+      points.insert({epoch, kEndOfEpoch});
+    }
+  }
+  std::erase_if(points, [&](const StepPoint& point) { return point.epoch > settings_.num_epochs; });
+
+  for (const StepPoint& point : std::views::reverse(points)) {
+    std::optional<Resumable> found;
+    try {
+      found = point.step == kEndOfEpoch ? read_epoch(point.epoch) : read_state(point);
+    } catch (const InputError& error) {
+      log::warning("cannot resume from {}: {}",
+                   point.step == kEndOfEpoch ? run_.model(point.epoch) : run_.state(point, ranks_.rank()),
+                   error.what());
+    }
+    if (!ranks_.any(!found)) {
+      latest_state_ = found->inside_epoch ? std::optional(point) : std::nullopt;
+      return found;
+    }
+  }
+  // Only the newest can be the half-written work of a kill. More than that is a run, which a new start would overwrite.
+  if (models.size() > 1 || (!models.empty() && *models.begin() > settings_.num_epochs)) {
+    throw InputError(
+        "{} has models of the epochs {}, but none up to num_epochs that can be resumed; to start from one, set "
+        "import_model_train_epoch1 and another `model`",
+        run_.path(), fmt::join(models, ", "));
+  }
+  return std::nullopt;
+}
+
+void Saves::save_inside_epoch(Learner& learner, const Position& position, double rate) {
+  const StepPoint point{position.epoch, position.step};
+  Value::Dict content = joined(
+      {header(position, rate), {{"ranks", ranks_.size()}, {"position", position.to_value()}}, learner.local_state()});
+  if (ranks_.is_first() || settings_.parameter_sync_steps) {
+    content = joined({content, {{"model", learner.model()}}, learner.optimizer_state(rate)});
+  }
+  write_torch_file(run_.state(point, ranks_.rank()), content);
+  ranks_.barrier();
+  if (ranks_.is_first()) {
+    run_.remove_states(position.epoch, {point, latest_state_.value_or(point)});
+  }
+  log::detail("saved {}", run_.state(point, ranks_.rank()));
+  latest_state_ = point;
+  saved_step_ = position.step;
+}
+
+void Saves::save_epoch(Learner& learner, const Position& position, double rate) {
+  if (ranks_.is_first()) {
+    // The model comes last, so whoever sees it can resume from it.
+    write_torch_file(
+        run_.optimizer(position.epoch),
+        joined({learner.optimizer_state(rate), header(position, rate), {{"position", position.to_value()}}}));
+    write_torch_file(run_.model(position.epoch), joined({{{"model", learner.model()}}, header(position, rate)}));
+    std::filesystem::remove(run_.optimizer(position.epoch - 2));
+    run_.remove_states(position.epoch);
+  }
+  ranks_.barrier();
+  if (settings_.parameter_sync_steps && !ranks_.is_first()) {
+    // Each rank has had an optimizer of its own. All go on with the saved one, as they would after a resume.
+    learner.load_optimizer_state(Checkpoint::read(run_.optimizer(position.epoch)).content);
+  }
+  latest_state_.reset();
+  saved_step_ = position.step;
+}
+
+void Saves::clean_up(const History& history) const {
+  if (!settings_.cleanup || !ranks_.is_first()) {
+    return;
+  }
+  for (const int64_t epoch :
+       settings_.cleanup->epochs_to_delete(run_.epochs_with_model(), history, settings_.ranking)) {
+    std::filesystem::remove(run_.optimizer(epoch));
+    std::filesystem::remove(run_.model(epoch));
+    log::detail("deleted {}", run_.model(epoch));
+  }
+}
+
+}  // namespace rtrain

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+
+#include "base/path.h"
+
+namespace rtrain {
+
+// From now on SIGTERM and SIGINT only ask for a stop. A second SIGINT still ends the process at once.
+void catch_stop_signals();
+// The signal that asked, or 0.
+int stop_signal();
+
+// While one lives, a fatal signal such as SIGSEGV leaves a crash report. A handler may do very little, so the texts
+// are prepared beforehand.
+class FatalSignalReport {
+ public:
+  // The report's folder, which is made only when it is needed.
+  explicit FatalSignalReport(const Path& folder);
+  FatalSignalReport(const FatalSignalReport&) = delete;
+  FatalSignalReport& operator=(const FatalSignalReport&) = delete;
+  ~FatalSignalReport();
+
+  // What is running: as a JSON object without `error`, and in words.
+  void describe(const std::string& json, const std::string& words);
+};
+
+}  // namespace rtrain

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/value.h"
+#include "config/options.h"
+
+namespace rtrain {
+
+// What an optimizer remembers of one parameter, under the names that torch.optim gives it. Empty before its first
+// update.
+using ParameterState = std::map<std::string, at::Tensor>;
+
+// Parameters that are updated alike. `divisor` and `skip` are float32 scalars on the device: the gradients are to be
+// divided by the first, and nothing may change if the second is 1.
+struct Update {
+  std::vector<at::Tensor> parameters, gradients;
+  std::vector<ParameterState*> states;
+  // Whether each parameter is a matrix or filter inside the network, not a vector or an embedding.
+  std::vector<bool> hidden;
+  double rate = 0;
+  double weight_decay = 0;
+  at::Tensor divisor, skip;
+};
+
+class UpdateRule {
+ public:
+  virtual ~UpdateRule() = default;
+
+  virtual void apply(const Update& update) const = 0;
+  // Whether a stored state is one that this rule can go on from.
+  virtual bool continues(const ParameterState& state) const = 0;
+  // For `param_groups` in the optimizer file.
+  virtual Value::Dict options() const = 0;
+  virtual double default_weight_decay() const { return 0; }
+};
+
+// By the key `class`, in any letter case.
+std::shared_ptr<const UpdateRule> make_update_rule(const Options& options);
+
+}  // namespace rtrain

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+
+#include "base/path.h"
+#include "base/value.h"
+#include "report/history.h"
+
+namespace rtrain {
+
+// Appends to a run's metrics.jsonl.
+class MetricsLog {
+ public:
+  // First cuts off a line that a kill left unfinished, and the last lines back to one that `keep` accepts.
+  MetricsLog(Path file, const std::function<bool(const Value& event)>& keep);
+  MetricsLog(const MetricsLog&) = delete;
+  MetricsLog& operator=(const MetricsLog&) = delete;
+  ~MetricsLog();
+
+  void append(const Value& event);
+  // Before a save, so that the lines that it follows outlast a power cut too.
+  void sync();
+
+ private:
+  void check(bool succeeded) const;
+
+  Path file_;
+  int descriptor_ = -1;
+};
+
+// From the epoch lines. A missing file is an empty history.
+History read_metrics_history(const Path& file);
+
+}  // namespace rtrain
