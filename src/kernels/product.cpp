@@ -7,6 +7,7 @@
 #include "kernels/parallel.h"
 #include "kernels/scratch.h"
 #include "kernels/simd.h"
+#include "kernels/transpose.h"
 
 namespace rtrain::kernels {
 namespace {
@@ -16,9 +17,10 @@ using WideVec = float __attribute__((vector_size(64)));
 // A tile of 6 rows by 2 vectors fills the 16 registers of AVX2.
 constexpr int64_t kTileRows = 6;
 // A block of b stays in the second-level cache while the rows of a pass by.
-constexpr int64_t kBlockDepth = 256;
+constexpr int64_t kBlockDepth = 192;
 constexpr int64_t kBlockColumns = 256;
 constexpr int64_t kPackedRows = 8 * kTileRows;
+constexpr int64_t kFloatsPerLine = 16;
 
 bool has_avx512() {
 #if defined(__x86_64__)
@@ -89,6 +91,10 @@ RTRAIN_INLINE void multiply_rows(Factor a, Strips b, const Product& product) {
   constexpr int64_t kStrip = 2 * sizeof(V) / sizeof(float);
   int64_t column = 0;
   for (; column + kStrip <= product.columns; column += kStrip) {
+    // The next rows of a are fetched bit by bit while these are in use.
+    for (int row = 0; row < Rows && a.column_stride == 1 && column < product.depth; ++row) {
+      __builtin_prefetch(a.from(Rows + row, column).data);
+    }
     multiply_tile<V, Rows, 2>(a, b.from(column).data, b.row_stride, product.block(0, Rows, column, kStrip));
   }
   const float* rest = b.from(column).data;
@@ -114,25 +120,6 @@ void multiply_wide_tiles(Factor a, Strips b, const Product& product) {
   multiply_tiles<WideVec>(a, b, product);
 }
 
-RTRAIN_INLINE void transpose(Vec (&x)[kLanes]) {
-  Vec pairs[kLanes];
-  Vec fours[kLanes];
-  for (int i = 0; i < kLanes; i += 2) {
-    pairs[i] = __builtin_shufflevector(x[i], x[i + 1], 0, 8, 1, 9, 4, 12, 5, 13);
-    pairs[i + 1] = __builtin_shufflevector(x[i], x[i + 1], 2, 10, 3, 11, 6, 14, 7, 15);
-  }
-  for (int i = 0; i < kLanes; i += 4) {
-    for (int j = 0; j < 2; ++j) {
-      fours[i + 2 * j] = __builtin_shufflevector(pairs[i + j], pairs[i + j + 2], 0, 1, 8, 9, 4, 5, 12, 13);
-      fours[i + 2 * j + 1] = __builtin_shufflevector(pairs[i + j], pairs[i + j + 2], 2, 3, 10, 11, 6, 7, 14, 15);
-    }
-  }
-  for (int i = 0; i < 4; ++i) {
-    x[i] = __builtin_shufflevector(fours[i], fours[i + 4], 0, 1, 2, 3, 8, 9, 10, 11);
-    x[i + 4] = __builtin_shufflevector(fours[i], fours[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
-  }
-}
-
 // Where `column` of the first row goes in strips of `width`, a power of two.
 RTRAIN_INLINE int64_t packed_place(int64_t column, int64_t depth, int64_t width) {
   return (column & -width) * depth + (column & (width - 1));
@@ -144,6 +131,7 @@ void pack_rows(Factor b, int64_t depth, int64_t columns, int64_t width, float* b
     for_each_vector(columns, [&](int64_t column, auto n) {
       float* strip = buffer + packed_place(column, depth, width);
       for (int64_t k = first; k < last; ++k) {
+        __builtin_prefetch(b.from(k + kLanes, column).data);
         store(strip + k * width, load(b.data + k * b.row_stride + column, n));
       }
     });
@@ -170,6 +158,9 @@ void pack_columns(Factor b, int64_t depth, int64_t columns, int64_t width, float
 void pack_tiles(Factor a, int64_t rows, int64_t depth, float* buffer) {
   for (int64_t k = 0; k < depth; ++k) {
     const float* from = a.data + k * a.column_stride;
+    for (int64_t row = 0; row <= rows; row += kFloatsPerLine) {
+      __builtin_prefetch(a.from(row, k + kLanes).data);
+    }
     int64_t row = 0;
     for (; row + kTileRows <= rows; row += kTileRows) {
       std::memcpy(buffer + row * depth + k * kTileRows, from + row, kTileRows * sizeof(float));

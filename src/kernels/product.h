@@ -63,4 +63,8 @@ void multiply_small(Factor a, Strips b, const Product& product);
 // On all threads, for any sizes with a depth of at least 1. The number of threads does not change the result.
 void multiply(Factor a, Factor b, const Product& product);
 
+// The same, in a time proportional to the elements of `a` that are not zero: quicker for up to two thirds of them, as
+// after a relu. With `transposed`, the result is stored as [columns, rows], and there is no start.
+void multiply_sparse(Factor a, Factor b, const Product& product, bool transposed);
+
 }  // namespace rtrain::kernels

@@ -12,35 +12,45 @@
 namespace rtrain::ops {
 namespace {
 
-// What a backward pass remembers of a projection, apart from its tensors.
-struct Roles {
-  explicit Roles(const Projection& projection)
+// The three products of a projection. It holds no tensors, so a backward pass may keep it.
+struct Products {
+  explicit Products(const Projection& projection)
       : transposed(projection.transposed), trains_weight(projection.weight.requires_grad()) {}
+
+  // stream + mask * (x * weight + bias)
+  at::Tensor project(const at::Tensor& x, const Projection& projection, const kernels::Mask& mask = {},
+                     const at::Tensor& stream = {}) const {
+    at::Tensor y = product(x, projection.matrix(), projection.bias, hint(sparse_input, false));
+    if (stream.defined() || !mask.is_identity()) {
+      kernels::apply_mask(matrix_of(y), mask, matrix_of(stream), matrix_of(y));
+    }
+    return y;
+  }
 
   at::Tensor weight_gradient(const at::Tensor& x, const at::Tensor& gradient) const {
     if (!trains_weight) {
       return {};
     }
-    return transposed ? product(gradient.t(), x) : product(x.t(), gradient);
+    return transposed ? product(gradient.t(), x, {}, hint(sparse_gradient, sparse_input))
+                      : product(x.t(), gradient, {}, hint(sparse_input, sparse_gradient));
   }
 
   at::Tensor input_gradient(const at::Tensor& weight, const at::Tensor& gradient) const {
-    return product(gradient, transposed ? weight : weight.t());
+    return product(gradient, transposed ? weight : weight.t(), {}, hint(sparse_gradient, false));
+  }
+
+  static Sparse hint(bool left, bool right) {
+    if (left) {
+      return Sparse::kLeft;
+    }
+    return right ? Sparse::kRight : Sparse::kNeither;
   }
 
   bool transposed;
   bool trains_weight;
+  bool sparse_input = false;
+  bool sparse_gradient = false;
 };
-
-// stream + mask * (x * weight + bias)
-at::Tensor project(const at::Tensor& x, const Projection& projection, const kernels::Mask& mask = {},
-                   const at::Tensor& stream = {}) {
-  at::Tensor y = product(x, projection.matrix(), projection.bias);
-  if (stream.defined() || !mask.is_identity()) {
-    kernels::apply_mask(matrix_of(y), mask, matrix_of(stream), matrix_of(y));
-  }
-  return y;
-}
 
 struct BranchGradients {
   at::Tensor product;
@@ -65,15 +75,16 @@ bool joins_in_place(const at::Tensor& x, const Projection& projection, const at:
 
 at::Tensor fast_linear(const at::Tensor& x, const Projection& projection, const Residual& residual) {
   const kernels::Mask mask = draw_mask(residual.dropout, residual.scale);
-  const auto backward = [mask, roles = Roles(projection), to_input = x.requires_grad()](
-                            const at::Tensor& gradient, const Tensors& saved) -> Tensors {
+  const Products products(projection);
+  const auto backward = [mask, products, to_input = x.requires_grad()](const at::Tensor& gradient,
+                                                                       const Tensors& saved) -> Tensors {
     const auto& [x, weight, bias] = unpack<3>(saved);
     const BranchGradients branch = branch_gradients(gradient, mask, bias);
-    return {to_input ? roles.input_gradient(weight, branch.product) : at::Tensor(),
-            roles.weight_gradient(x, branch.product), branch.bias, gradient};
+    return {to_input ? products.input_gradient(weight, branch.product) : at::Tensor(),
+            products.weight_gradient(x, branch.product), branch.bias, gradient};
   };
   return differentiable({x, projection.weight, projection.bias, residual.stream}, [&]() -> Forward {
-    return {project(x, projection, mask, residual.stream), {x, projection.weight, projection.bias}, backward};
+    return {products.project(x, projection, mask, residual.stream), {x, projection.weight, projection.bias}, backward};
   });
 }
 
@@ -83,8 +94,12 @@ at::Tensor fast_feed_forward(const at::Tensor& x, const Projection& in, const ke
   const kernels::Mask mask = draw_mask(residual.dropout, residual.scale);
   // A masked relu has the same slope at its result as at its input, so the result can stand for both.
   const bool in_place = function.activation == Activation::kRelu && !function.gate;
-  const auto backward = [=, first = Roles(in), second = Roles(out)](const at::Tensor& gradient,
-                                                                    const Tensors& saved) -> Tensors {
+  Products first(in);
+  Products second(out);
+  // At least half of a relu's results are zeros, and more as training goes on.
+  first.sparse_gradient = second.sparse_input =
+      function.activation == Activation::kRelu || function.activation == Activation::kReluSquare;
+  const auto backward = [=](const at::Tensor& gradient, const Tensors& saved) -> Tensors {
     const auto& [x, in_weight, in_bias, inner, out_weight, out_bias] = unpack<6>(saved);
     const BranchGradients branch = branch_gradients(gradient, mask, out_bias);
     const at::Tensor hidden_gradient = second.input_gradient(out_weight, branch.product);
@@ -100,12 +115,13 @@ at::Tensor fast_feed_forward(const at::Tensor& x, const Projection& in, const ke
             gradient};
   };
   return differentiable({x, in.weight, in.bias, out.weight, out.bias, residual.stream}, [&]() -> Forward {
-    const at::Tensor inner = project(x, in);
+    const at::Tensor inner = first.project(x, in);
     const at::Tensor hidden =
         in_place ? inner : x.new_empty({x.size(0), function.gate ? inner.size(1) / 2 : inner.size(1)});
     kernels::activate(function, matrix_of(inner), matrix_of(hidden));
-    return {
-        project(hidden, out, mask, residual.stream), {x, in.weight, in.bias, inner, out.weight, out.bias}, backward};
+    return {second.project(hidden, out, mask, residual.stream),
+            {x, in.weight, in.bias, inner, out.weight, out.bias},
+            backward};
   });
 }
 

@@ -6,8 +6,12 @@
 // Factors have one type and may be transposed views; results are contiguous.
 namespace rtrain::ops {
 
+// A hint that half or more of one factor is zeros. Terms with such a zero may be skipped, even if they would be nan.
+enum class Sparse { kNeither, kLeft, kRight };
+
 // a * b + bias
-at::Tensor product(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias = {});
+at::Tensor product(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias = {},
+                   Sparse sparse = Sparse::kNeither);
 
 // The same, written to `result`, which may be wider than the factors.
 void write_product(const at::Tensor& result, const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias = {});

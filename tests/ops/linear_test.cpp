@@ -46,6 +46,35 @@ TEST_CASE("the blocked product equals ATen's at every edge of a tile and block")
   CHECK(product_on(4, rows, columns, depth).equal(result));
 }
 
+TEST_CASE("the sparse product equals the dense one") {
+  const int64_t rows = GENERATE(1, 203);
+  const int64_t columns = GENERATE(5, 321);
+  const int64_t depth = GENERATE(1, 64, 139);
+  const bool transposed = GENERATE(false, true);
+  CAPTURE(rows, columns, depth, transposed);
+  seed_torch(1);
+  const Threads threads(GENERATE(1, 3));
+  const at::Tensor a = matrix(rows, depth, transposed).relu_();
+  const at::Tensor b = matrix(depth, columns, !transposed);
+  const at::Tensor bias = normal({columns});
+  const at::Tensor result = matrix(rows, columns, transposed);
+  kernels::multiply_sparse(factor_of(a), factor_of(b),
+                           {rows, columns, depth, result.data_ptr<float>(), transposed ? rows : columns,
+                            transposed ? nullptr : bias.const_data_ptr<float>()},
+                           transposed);
+  CHECK(relative_error(result, transposed ? a.mm(b) : a.mm(b) + bias) < 1e-5);
+}
+
+TEST_CASE("a wide relu block, whose zeros are skipped, matches the plain path and keeps nan") {
+  seed_torch(2);
+  const Operation block = [](const Tensors& t) { return ops::feed_forward(t[0], {{t[1], t[3]}, {t[2], t[4]}}); };
+  const Tensors inputs = {normal({21, 130}), normal({130, 70}, 0.1), normal({70, 130}, 0.1), normal({70}),
+                          normal({130})};
+  check_against_plain(block, inputs, 3);
+  inputs[3][69] = NAN;
+  CHECK(block(inputs).isnan().all().item<bool>());
+}
+
 TEST_CASE("a linear layer with a residual matches the plain path") {
   const bool transposed = GENERATE(false, true);
   const bool with_bias = GENERATE(false, true);
