@@ -29,7 +29,8 @@ void add_step(RunRecord& run, const Value& line) {
   for (const auto& [name, loss] : line.at("losses").as_dict()) {
     run.losses[name.as_string()].add(step, loss.as_number());
   }
-  if (const Value* norm = given(line, "grad_norm")) {
+  const Value* updated = given(line, "updated");
+  if (const Value* norm = given(line, "grad_norm"); norm != nullptr && (updated == nullptr || updated->as_bool())) {
     run.gradient_norm.add(step, norm->as_number());
   }
   const double seconds = line.at("seconds").as_number();
