@@ -7,6 +7,7 @@
 #include "base/input_limits.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "formats/expansion.h"
 #include "formats/output_file.h"
 #include "formats/random_access_file.h"
 
@@ -51,6 +52,9 @@ Entry parse_entry(const std::string& name, const Value& description) {
   Shape shape;
   for (const Value& size : description.at("shape").as_list()) {
     shape.push_back(size.as_int());
+  }
+  if (shape.size() > limits::kAxes) {
+    throw InputError("'{}' has {} axes; the limit is {}", excerpt(name), shape.size(), limits::kAxes);
   }
   const Value::List& offsets = description.at("data_offsets").as_list();
   if (offsets.size() != 2 || offsets[0].as_int() < 0 || offsets[1].as_int() < offsets[0].as_int() ||

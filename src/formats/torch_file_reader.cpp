@@ -18,8 +18,6 @@ namespace {
 
 using Kind = PickleObject::Kind;
 
-constexpr size_t kMostAxes = 64;
-
 // Nothing is run in any case. Objects of these kinds lie beside the weights in real checkpoints, and are passed over.
 // Any other name is a sign that the file is meant to run code, which its user should hear about.
 bool is_harmless(std::string_view global) {
@@ -197,7 +195,7 @@ class TorchReader {
   Array tensor(const PickleObject& arguments, DType dtype) {
     const View view{arguments.at(0).at(0).at(2).text, dtype, arguments.at(1).as_integer(), sizes_of(arguments.at(2)),
                     sizes_of(arguments.at(3))};
-    if (view.shape.size() > kMostAxes || view.strides.size() != view.shape.size()) {
+    if (view.shape.size() > limits::kAxes || view.strides.size() != view.shape.size()) {
       throw InputError("a tensor has {} axes and {} strides", view.shape.size(), view.strides.size());
     }
     if (!tensors_.contains(view)) {

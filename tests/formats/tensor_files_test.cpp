@@ -114,6 +114,8 @@ TEST_CASE("the claims of a safetensors header are checked against the file") {
   CHECK_REFUSED(read(safetensors_file("{\"a\": " + two_floats + ", \"b\": " + two_floats + "}", 8)), "claims more");
   CHECK_REFUSED(read(safetensors_file(R"({"a": {"dtype": "U8", "shape": [9], "data_offsets": [0, 8]}})", 8)),
                 "offsets");
+  const std::string many_axes = R"({"a": {"dtype": "U8", "shape": [)" + test::repeated("1,", 1000) + "1]}}";
+  CHECK_REFUSED(read(safetensors_file(many_axes, 1)), "has 1001 axes");
   CHECK_REFUSED(read(safetensors_file("[]", 0)), "x.safetensors: bad safetensors header");
   CHECK_REFUSED(read("not a tensor file"), "its header claims");
   CHECK_REFUSED(read(""), "ends early");
