@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "data/notation.h"
-#include "formats/text_file.h"
+#include "data/tag_set.h"
 
 namespace rtrain {
 namespace {
@@ -62,9 +62,7 @@ Ordering::Ordering(const OrderingOptions& options, bool has_members)
   }
   if (const auto setting = options.find("seq_list_filter_file")) {
     filter_file_ = setting->as<Path>();
-    for (std::string& tag : read_tag_list(*filter_file_)) {
-      listed_tags_.insert(std::move(tag));
-    }
+    listed_tags_ = read_tag_set(*filter_file_);
   }
   if (const auto setting = options.find("seq_order_seq_lens_file")) {
     lengths_.emplace(setting->as<Path>());
@@ -103,8 +101,7 @@ void Ordering::keep_listed(Indices& items, const Corpus& corpus) const {
   const auto is_listed = [&](int64_t index) { return listed_tags_.contains(corpus.tag(index)); };
   std::erase_if(items, [&](int64_t index) { return !is_listed(index); });
   if (items.empty() && corpus.size() > 0 && std::ranges::none_of(all_indices(corpus.size()), is_listed)) {
-    throw InputError("{}: none of its {} tags is in the corpus, whose first tag is '{}'", *filter_file_,
-                     listed_tags_.size(), corpus.tag(0));
+    throw InputError("{}: none of its tags is in the corpus, whose first tag is '{}'", *filter_file_, corpus.tag(0));
   }
 }
 

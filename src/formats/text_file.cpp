@@ -67,6 +67,9 @@ LineFile::LineFile(const Path& file)
       text_(without_byte_order_mark(bytes_->view())),
       starts_(find_line_starts(text_, bytes_->name())) {
   require_utf8(text_, bytes_->name());
+  if (size() == 1 && !text_.ends_with('\n') && (*this)[0].find('\r') != std::string_view::npos) {
+    throw InputError("{}: its lines end in CR alone; save it with LF or CRLF", bytes_->name());
+  }
 }
 
 std::string_view LineFile::operator[](int64_t index) const {

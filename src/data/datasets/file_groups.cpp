@@ -1,6 +1,7 @@
 #include "data/datasets/file_groups.h"
 
 #include <algorithm>
+#include <cctype>
 #include <cmath>
 #include <numeric>
 
@@ -68,10 +69,12 @@ std::vector<FileGroup> groups_in_lines(const LineFile& lines) {
 
 std::vector<FileGroup> groups_in_file(const Setting& setting) {
   const auto file = setting.as<Path>();
-  if (file.extension() == ".txt") {
+  std::string extension = file.extension().string();
+  std::ranges::transform(extension, extension.begin(), [](unsigned char c) { return char(std::tolower(c)); });
+  if (extension == ".txt") {
     return groups_in_lines(LineFile(file));
   }
-  if (file.extension() != ".json") {
+  if (extension != ".json") {
     throw setting.error("must be a list, or name a .txt or .json file that holds one");
   }
   const std::string text = read_text(file);

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/log.h"
 #include "base/text.h"
 #include "data/datasets/classes.h"
 #include "data/located.h"
@@ -24,6 +25,9 @@ class LmCorpus final : public Corpus {
     const bool skip_empty = options.get("skip_empty_lines", true);
     for (const Path& path : read_files(options, "corpus_file")) {
       const LineFile& file = files_.emplace_back(path);
+      if (trim(file.text()).empty()) {
+        log::warning("{}: has no text", path);
+      }
       for (int64_t line = 0; line < file.size(); ++line) {
         if (!skip_empty || !trim(file[line]).empty()) {
           lines_.push_back(line);

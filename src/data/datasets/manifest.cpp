@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "base/json.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "data/audio_reader.h"
 #include "data/datasets/classes.h"
@@ -21,6 +22,9 @@ class EntryReader {
         needs_text_(needs_text) {}
 
   Recording read(std::string_view line, const Path& folder, size_t origin) const {
+    if (!trim(line).starts_with('{')) {
+      throw InputError("each line of a manifest must be one JSON object, but this is `{}`", excerpt(line));
+    }
     const Value entry = parse_json(line);
     const std::optional<std::string> name = find_text(entry, audio_key_);
     if (!name) {
@@ -64,6 +68,9 @@ SourcePtr make_manifest(const Options& options, const OrderingOptions& ordering)
   for (size_t origin = 0; origin < parts.origins.size(); ++origin) {
     const LineFile lines(parts.origins[origin]);
     const Path folder = lines.path().parent_path();
+    if (trim(lines.text()).empty()) {
+      log::warning("{}: lists no recording", lines.path());
+    }
     for (int64_t line = 0; line < lines.size(); ++line) {
       if (!trim(lines[line]).empty()) {
         parts.recordings.push_back(located([&] { return fmt::format("{}:{}", lines.path(), line + 1); },

@@ -9,8 +9,8 @@
 #include "data/located.h"
 #include "data/ordering.h"
 #include "data/shuffle.h"
+#include "data/tag_set.h"
 #include "formats/literal.h"
-#include "formats/text_file.h"
 #include "formats/zip_archive.h"
 
 namespace rtrain::datasets {
@@ -93,11 +93,10 @@ void read_index(const Zip& zip, size_t origin, std::vector<Recording>& recording
 }
 
 void keep_segments(const Path& file, std::vector<Recording>& recordings) {
-  const std::vector<std::string> list = read_tag_list(file);
-  const std::unordered_set<std::string_view> tags(list.begin(), list.end());
+  const std::unordered_set<std::string> tags = read_tag_set(file);
   const size_t dropped = std::erase_if(recordings, [&](const Recording& entry) { return !tags.contains(entry.tag); });
   if (dropped > 0 && recordings.empty()) {
-    throw InputError("{}: none of its {} tags is in the corpus", file, list.size());
+    throw InputError("{}: none of its tags is in the corpus", file);
   }
 }
 

@@ -1,5 +1,8 @@
 #include "data/vocabulary.h"
 
+#include <algorithm>
+
+#include "base/log.h"
 #include "base/text.h"
 #include "config/registry.h"
 #include "data/vocab/file_cache.h"
@@ -75,8 +78,21 @@ class Bytes final : public TableVocabulary {
   }
 };
 
+// A list with counts or trailing spaces would otherwise turn every word into the unknown label without a sign.
+void warn_if_mostly_not_words(const LabelTable& table) {
+  const auto is_word = [](const std::string& label) {
+    return split_words(label) == std::vector<std::string_view>{label};
+  };
+  if (2 * std::ranges::count_if(table.labels(), is_word) < table.size()) {
+    log::warning("the vocabulary {}: most labels hold white space, as '{}' does, so no word can match them",
+                 table.source(), excerpt(*std::ranges::find_if_not(table.labels(), is_word)));
+  }
+}
+
 VocabularyPtr make_words(const Options& options) {
-  return std::make_shared<Words>(TableSettings::read(options, TableSettings::read_table(options), "UNK"));
+  const std::shared_ptr<const LabelTable> table = TableSettings::read_table(options);
+  warn_if_mostly_not_words(*table);
+  return std::make_shared<Words>(TableSettings::read(options, table, "UNK"));
 }
 
 VocabularyPtr make_characters(const Options& options) {
