@@ -2,15 +2,16 @@
 vars:
   data: ../data/digits  # made by `scripts/get-data digits data/digits`
   width: 144
+  vocabulary: {vocab_file: "${data}/words.vocab.gz"}
 
 train:
   class: OggZipDataset
   path: ${data}/train.zip
   audio: &audio {features: raw, sample_rate: 8000}
-  targets: &words {vocab_file: "${data}/words.vocab.gz", unknown_label: null}
+  targets: ${vocabulary}
   seq_ordering: random
-dev:  {class: OggZipDataset, path: "${data}/dev.zip", audio: *audio, targets: *words}
-eval: {class: OggZipDataset, path: "${data}/test.zip", audio: *audio, targets: *words}
+dev:  {class: OggZipDataset, path: "${data}/dev.zip", audio: *audio, targets: "${vocabulary}"}
+eval: {class: OggZipDataset, path: "${data}/test.zip", audio: *audio, targets: "${vocabulary}"}
 score_datasets: [dev]  # the test set stays unseen until `rtrain eval --dataset eval`
 
 network:

@@ -34,8 +34,8 @@ network:  # piece 1 starts a sentence, piece 2 ends it
              ff: {class: feed_forward, ff_dim: 2 * width}, dropout: drop}
   previous: {class: pad, from: classes, padding: [1, 0], value: 1}
   next:     {class: pad, from: classes, padding: [0, 1], value: 2}
-  decoder:  {class: transformer_decoder, from: previous, encoder: encoder, model_dim: width, num_layers: 4,
-             num_heads: 4, ff_dim: 2 * width, dropout: drop}
+  decoder:  {class: transformer_decoder, from: previous, encoder: encoder, embedding_of: encoder,
+             model_dim: width, num_layers: 4, num_heads: 4, ff_dim: 2 * width, dropout: drop}
   search:   {class: beam_search, from: decoder, bos_label: 1, eos_label: 2, beam_size: 5, max_seq_len: 80,
              vocab_of: classes}
 rf_dropout_broadcast: false

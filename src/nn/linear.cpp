@@ -25,6 +25,10 @@ at::Tensor Linear::forward(const at::Tensor& x, const Residual& residual, Contex
 Embedding::Embedding(int64_t num_labels, int64_t out_dim)
     : Module("embedding"), weight_(add_parameter("weight", {num_labels, out_dim}, init::glorot())) {}
 
+Embedding::Embedding(const Parameter* shared_weight) : Module("embedding"), weight_(shared_weight) {
+  add_alias("weight", shared_weight);
+}
+
 at::Tensor Embedding::forward(const at::Tensor& labels, Context& context) const {
   // Casting the rows costs less than casting the table, and frequent labels sum their gradients in float32.
   return context.within(*this, [&] { return ops::embedding(labels, weight_->value).to(context.compute_type); });

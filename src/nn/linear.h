@@ -34,6 +34,7 @@ class Linear final : public Module {
 class Embedding final : public Module {
  public:
   Embedding(int64_t num_labels, int64_t out_dim);
+  explicit Embedding(const Parameter* shared_weight);
 
   at::Tensor forward(const at::Tensor& labels, Context& context) const;
   const Parameter* weight() const { return weight_; }

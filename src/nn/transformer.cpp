@@ -16,6 +16,14 @@
 namespace rtrain {
 namespace {
 
+// A node whose embedding another may share.
+class EmbeddingOwner {
+ public:
+  virtual ~EmbeddingOwner() = default;
+  // Null if its input is not labels.
+  virtual const Embedding* embedding() const = 0;
+};
+
 // From the node's input to what the first layer gets.
 class TransformerInput final : public Module {
  public:
@@ -23,7 +31,9 @@ class TransformerInput final : public Module {
       : dim_(options.at_least("embed_dim", 1, model.dim)),
         positions_(options, dim_, true),
         dropout_{read_dropout_rate(options, "input_dropout", model.dropout.rate)} {
-    if (in_decoder) {
+    if (const std::optional<Setting> owner = options.find("embedding_of")) {
+      share_embedding(*owner, build);
+    } else if (in_decoder) {
       add_embedding(build);
     } else if (options.has("input_embedding") && !options.find("input_embedding")) {
       take_as_it_is(options, build);
@@ -45,7 +55,7 @@ class TransformerInput final : public Module {
 
   const Spec& spec() const { return spec_; }
   int64_t dim() const { return dim_; }
-  const Embedding& embedding() const { return *embedding_; }
+  const Embedding* embedding() const { return embedding_; }
 
   at::Tensor forward(const Sequences& x, Context& context) const {
     return finish(positions_.add_to(x.with_values(embed(x.values, context)), scale_), context);
@@ -59,6 +69,16 @@ class TransformerInput final : public Module {
   void add_embedding(NodeBuilder& build) {
     spec_ = build.label_input("from");
     embedding_ = add_child("input_embedding", std::make_unique<Embedding>(*spec_.classes, dim_));
+  }
+
+  void share_embedding(const Setting& reference, NodeBuilder& build) {
+    spec_ = build.label_input("from");
+    const auto* owner = dynamic_cast<const EmbeddingOwner*>(&build.borrow(reference));
+    const Shape needed{*spec_.classes, dim_};
+    if (owner == nullptr || owner->embedding() == nullptr || owner->embedding()->weight()->shape != needed) {
+      throw reference.error("expected a Transformer that embeds {} labels in {} features", needed[0], needed[1]);
+    }
+    embedding_ = add_child("input_embedding", std::make_unique<Embedding>(owner->embedding()->weight()));
   }
 
   void add_linear(const Options& options, NodeBuilder& build) {
@@ -100,7 +120,10 @@ class TransformerInput final : public Module {
 };
 
 // What the encoder and the decoder share.
-class Transformer : public Node {
+class Transformer : public Node, public EmbeddingOwner {
+ public:
+  const Embedding* embedding() const override { return input_->embedding(); }
+
  protected:
   Transformer(const Options& options, NodeBuilder& build, bool in_decoder)
       : model_(Inherited::defaults(options.at_least("model_dim", 1, 512), 8, build.behavior())
@@ -229,7 +252,7 @@ class TransformerDecoder final : public Transformer, public Decoder, public Logi
     state->sources.resize(sources);
     std::iota(state->sources.begin(), state->sources.end(), 0);
     state->encoder = encoder_dim_ ? memory->layout : nullptr;
-    state->device = input_->embedding().weight()->value.device();
+    state->device = embedding()->weight()->value.device();
     for (const TransformerLayer* layer : layers_) {
       state->layers.push_back(layer->start(memory, context));
     }
@@ -262,7 +285,7 @@ class TransformerDecoder final : public Transformer, public Decoder, public Logi
     if (with_bias) {
       throw options.error("logits_with_bias", "a shared embedding has no bias; also set share_embedding: false");
     }
-    return std::make_unique<Linear>(input_->embedding().weight());
+    return std::make_unique<Linear>(embedding()->weight());
   }
 
   std::optional<int64_t> encoder_dim_;

@@ -3,7 +3,6 @@
 import json
 import os
 import random
-import resource
 import subprocess
 import time
 import zipfile
@@ -62,19 +61,13 @@ class Project:
     def write(self, name, text):
         (self.folder / name).write_text(text, encoding="utf-8")
 
-    def start(self, *args, sets=(), limits=None, env=None, **popen):
-        """`sets` are values of --set; `limits` maps a resource to its limit."""
-
-        def restrict():
-            for kind, limit in (limits or {}).items():
-                resource.setrlimit(kind, (limit, limit))
-
-        command = [RTRAIN, *map(str, args), *(word for value in sets for word in ("--set", value))]
+    def start(self, *args, sets=(), limits=(), env=None, **popen):
+        """`sets` are values of --set; `limits` are options of prlimit."""
+        command = ["prlimit", *limits, RTRAIN] if limits else [RTRAIN]
+        command += [*map(str, args), *(word for value in sets for word in ("--set", value))]
         options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **popen}
         environment = {**os.environ, "OMP_NUM_THREADS": "1", **(env or {})}
-        return subprocess.Popen(
-            command, cwd=self.folder, env=environment, encoding="utf-8", preexec_fn=restrict, **options
-        )
+        return subprocess.Popen(command, cwd=self.folder, env=environment, encoding="utf-8", **options)
 
     def run(self, *args, status=0, stdin="", **options):
         process = self.start(*args, **options)

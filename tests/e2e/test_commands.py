@@ -88,7 +88,9 @@ def test_eval_prints_losses_and_metrics(copier):
 
 
 def test_the_best_epoch_by_bleu_is_the_highest(copier):
-    lines = [{**line, "scores": {"dev_bleu": bleu}} for line, bleu in zip(copier.events("epoch"), [20, 30, 10], strict=True)]
+    lines = [
+        {**line, "scores": {"dev_bleu": bleu}} for line, bleu in zip(copier.events("epoch"), [20, 30, 10], strict=True)
+    ]
     copier.write("run/metrics.jsonl", "".join(json.dumps(line) + "\n" for line in lines))
     assert "epoch.002.pt" in copier.run("eval", "config.yaml", "--epoch", "best").stderr
 
@@ -198,4 +200,7 @@ def test_a_parameter_group_at_rate_zero_is_frozen(project):
     )
     assert json.loads(first)["embed"] == json.loads(second)["embed"]
     assert json.loads(first)["logits"] != json.loads(second)["logits"]
-    assert "matches no" in project.run("check", "config.yaml", sets=["optimizer.param_groups=[{match: x}]"], status=2).stderr
+    assert (
+        "matches no"
+        in project.run("check", "config.yaml", sets=["optimizer.param_groups=[{match: x}]"], status=2).stderr
+    )

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 from conftest import sentences
 
-pytestmark = pytest.mark.skipif("RTRAIN_SANITIZED" in os.environ, reason="sanitizers cannot run under a memory cap")
+pytestmark = pytest.mark.skipif("RTRAIN_SANITIZE" in os.environ, reason="sanitizers cannot run under a memory cap")
 
-CAP = {resource.RLIMIT_AS: 2 << 30}
+CAP = [f"--as={2 << 30}"]
 
 # Each frame takes 1 MB in `wide`, and the model is tiny.
 HUNGRY = """

@@ -1,6 +1,5 @@
 """Full disks, damaged files and second trainers."""
 
-import resource
 import subprocess
 
 import pytest
@@ -11,7 +10,7 @@ WIDE = "network.lstm.out_dim=100"
 
 def test_a_file_size_limit_names_the_file_and_spares_earlier_checkpoints(project):
     project.train(WIDE, "num_epochs=1")
-    stderr = project.train(WIDE, limits={resource.RLIMIT_FSIZE: 100_000}, status=1).stderr
+    stderr = project.train(WIDE, limits=["--fsize=100000"], status=1).stderr
     assert "epoch.002.opt.pt" in stderr
     assert "File too large" in stderr
     assert sorted(file.name for file in (project / "run").glob("epoch.*")) == ["epoch.001.opt.pt", "epoch.001.pt"]
@@ -23,7 +22,7 @@ def test_a_file_size_limit_names_the_file_and_spares_earlier_checkpoints(project
 def test_a_full_disk_names_the_file_and_the_reason(project):
     disk = project / "run"
     disk.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=900k", "none", disk], capture_output=True).returncode:
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=900k", "none", disk], check=False).returncode:
         pytest.skip("mounting a small file system needs root")
     try:
         stderr = project.train(WIDE, status=1).stderr

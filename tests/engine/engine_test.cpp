@@ -94,7 +94,7 @@ TEST_CASE("a run folder tells its own files from those of a longer prefix") {
   const RunFolder run(folder.path() / "epoch");
   CHECK(run.epochs_with_model() == std::set<int64_t>{1, 1000});
   CHECK(run.epochs_with_optimizer() == std::set<int64_t>{4});
-  CHECK(run.states() == std::set<StepPoint>{{5, 17}});
+  CHECK((run.states() == std::set<StepPoint>{{5, 17}}));
 }
 
 TEST_CASE("the metrics log drops what a kill or a power cut left at its end") {

@@ -219,5 +219,19 @@ losses:
   CHECK(net.parameter("model.logits.weight").grad().defined());
 }
 
+TEST_CASE("an embedding shared with the encoder is one parameter with three names") {
+  const auto build = [](int64_t source_labels) {
+    return test::network(R"(
+encoder: {class: transformer_encoder, from: data, model_dim: 4, num_layers: 1, num_heads: 2}
+out: {class: transformer_decoder, from: classes, encoder: encoder, embedding_of: encoder, model_dim: 4, num_layers: 1, num_heads: 2})",
+                         {{"data", test::labels(source_labels)}, {"classes", test::labels(5)}});
+  };
+  const test::TestNetwork net = build(5);
+  const auto shared = std::ranges::find(net->parameters(), "encoder.input_embedding.weight", &NamedParameter::name);
+  CHECK(std::set(shared->aliases.begin(), shared->aliases.end()) ==
+        std::set<std::string>{"out.input_embedding.weight", "out.logits.weight"});
+  CHECK_THROWS_WITH(build(6), ContainsSubstring("embeds 5 labels in 4 features"));
+}
+
 }  // namespace
 }  // namespace rtrain
