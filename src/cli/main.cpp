@@ -12,6 +12,7 @@
 #include "cli/report.h"
 #include "engine/commands.h"
 #include "engine/failure.h"
+#include "engine/search_commands.h"
 
 namespace rtrain {
 namespace {
@@ -26,6 +27,8 @@ struct Arguments {
   std::vector<Path> files;
   ForwardRequest forward;
   DumpRequest dump;
+  PriorRequest prior;
+  TuneRequest tune;
   int64_t processes = 1;
   int64_t last = 0, best = 0;
   bool profile = false;
@@ -110,6 +113,37 @@ void add_eval(CLI::App& app, Arguments& arguments) {
   add_format(command, arguments.format, {"text", "json"});
   command.callback(
       [&] { print_evaluation(arguments.config, arguments.checkpoint, arguments.dataset, arguments.format == "json"); });
+}
+
+void add_prior(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = add_config_command(app, arguments, "prior", "Estimate a label prior: a node's mean softmax");
+  PriorRequest& request = arguments.prior;
+  command.add_option("--node", request.node, "The node that gives the logits")->required()->type_name("NAME");
+  add_checkpoint_choice(command, arguments);
+  add_dataset(command, request.dataset);
+  add_output(command, request.output, "In place of standard output");
+  command.callback([&] {
+    request.checkpoint = arguments.checkpoint;
+    estimate_prior(arguments.config, request);
+  });
+}
+
+void add_tune(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = add_config_command(app, arguments, "tune", "Find the best weights for a search or a rerank");
+  TuneRequest& request = arguments.tune;
+  command.add_option("--metric", request.metric, "Tune the search that this metric reads")->type_name("NAME");
+  command.add_option("--fix", request.fixed, "Keep this part's weight; may be given many times")
+      ->type_name("PART")
+      ->allow_extra_args(false);
+  command.add_option("--rounds", request.rounds, "Run a beam search at most this often [6]")
+      ->type_name("N")
+      ->check(CLI::Range(2, 1000).description(""));
+  add_checkpoint_choice(command, arguments);
+  add_dataset(command, request.dataset);
+  command.callback([&] {
+    request.checkpoint = arguments.checkpoint;
+    tune(arguments.config, request);
+  });
 }
 
 void add_dump_dataset(CLI::App& app, Arguments& arguments) {
@@ -211,8 +245,8 @@ int run(int argc, char** argv) {
       "line, "
       "config or input, 128 + N saved and stopped on signal N.");
   Arguments arguments;
-  for (const auto add :
-       {add_train, add_forward, add_eval, add_dump_dataset, add_check, add_replay, add_checkpoint, add_report}) {
+  for (const auto add : {add_train, add_forward, add_eval, add_prior, add_tune, add_dump_dataset, add_check, add_replay,
+                         add_checkpoint, add_report}) {
     add(app, arguments);
   }
   try {

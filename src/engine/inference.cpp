@@ -22,23 +22,17 @@ class MetricTally {
   MetricTally(const Metric& metric, const Experiment& experiment, const Schema& schema, const std::string& dataset)
       : metric_(metric),
         search_(metric.search.as<std::string>()),
-        target_(metric.target.as<std::string>()),
-        vocabulary_(experiment.schema().at(experiment.network().spec_of(metric.search).search->vocab_of).vocab),
-        counts_(metric.measure->count("", "").size()) {
-    if (!schema.contains(target_)) {
-      throw metric.target.error("{} has no data key '{}'", dataset, target_);
-    }
-    field_ = schema.at(target_).vocab ? schema.at(target_) : experiment.schema().at(target_);
-  }
+        texts_(metric, experiment, schema, dataset),
+        counts_(metric.measure->count("", "").size()) {}
 
   void add(const Batch& batch, const Results& results) {
     const std::vector<NBestList> lists = read_hypotheses(results.values, search_);
     for (int64_t i = 0; i < batch.size(); ++i) {
       std::vector<std::string> texts(metric_.measure->oracle() ? std::max<size_t>(lists[i].size(), 1) : 1);
       for (size_t rank = 0; rank < std::min(texts.size(), lists[i].size()); ++rank) {
-        texts[rank] = text_of(lists[i][rank].labels, *vocabulary_);
+        texts[rank] = texts_.of(lists[i][rank]);
       }
-      const std::string reference = text_of(batch.example(i).data.at(target_), field_);
+      const std::string reference = texts_.reference(batch, i);
       std::ranges::transform(counts_, metric_.measure->count_list(texts, reference), counts_.begin(), std::plus{});
       if (samples_.size() < kSamples) {
         samples_.emplace_back(
@@ -56,14 +50,29 @@ class MetricTally {
 
  private:
   const Metric& metric_;
-  std::string search_, target_;
-  VocabularyPtr vocabulary_;
-  Field field_;
+  std::string search_;
+  MetricTexts texts_;
   TextMetric::Counts counts_;
   Value::List samples_;
 };
 
 }  // namespace
+
+MetricTexts::MetricTexts(const Metric& metric, const Experiment& experiment, const Schema& schema,
+                         const std::string& dataset)
+    : target_(metric.target.as<std::string>()),
+      vocabulary_(experiment.schema().at(experiment.network().spec_of(metric.search).search->vocab_of).vocab) {
+  if (!schema.contains(target_)) {
+    throw metric.target.error("{} has no data key '{}'", dataset, target_);
+  }
+  field_ = schema.at(target_).vocab ? schema.at(target_) : experiment.schema().at(target_);
+}
+
+std::string MetricTexts::of(const Hypothesis& hypothesis) const { return text_of(hypothesis.labels, *vocabulary_); }
+
+std::string MetricTexts::reference(const Batch& batch, int64_t sequence) const {
+  return text_of(batch.example(sequence).data.at(target_), field_);
+}
 
 Epoch InCorpusOrder::open(int64_t epoch, Shard shard) {
   Epoch result = inner_.open(epoch, shard);

@@ -45,6 +45,22 @@ void for_each_result(const Experiment& experiment, CrashReporter& reporter, cons
 // out.
 Scores reported_losses(const Experiment& experiment, std::span<const double> sums, std::span<const double> counts);
 
+struct Hypothesis;
+
+// The texts that a metric compares on a dataset.
+class MetricTexts {
+ public:
+  MetricTexts(const Metric& metric, const Experiment& experiment, const Schema& schema, const std::string& dataset);
+
+  std::string of(const Hypothesis& hypothesis) const;
+  std::string reference(const Batch& batch, int64_t sequence) const;
+
+ private:
+  std::string target_;
+  VocabularyPtr vocabulary_;
+  Field field_;
+};
+
 struct Evaluation {
   Scores losses, metrics;
   // The first few sequences with their reference and hypothesis.
