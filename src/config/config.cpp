@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "config/assignment.h"
 #include "config/config_node.h"
+#include "config/recorder.h"
 #include "config/yaml_reader.h"
 
 namespace rtrain {
@@ -214,6 +215,7 @@ Config Config::parse(std::string_view text, const Path& file, const std::vector<
   const config::Bound root{without_key(*tree, "vars"), scope_of(*tree)};
   config::check_references(root);
   auto node = std::make_shared<ConfigNode>(root, "");
+  config::record(*node, "start");
   // They are gone, but a misspelling should still find them.
   node->ask_for("vars");
   node->ask_for("include");

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "config/recorder.h"
+
 namespace rtrain {
 
 using config::Bound;
@@ -33,6 +35,7 @@ std::shared_ptr<ConfigNode> ConfigNode::ask_for(std::string_view key) {
   const std::scoped_lock lock(mutex_);
   if (std::ranges::find(known_keys_, key) == known_keys_.end()) {
     known_keys_.emplace_back(key);
+    config::record(*this, "key", key);
   }
   return child;
 }

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "config/config_node.h"
+#include "config/recorder.h"
 
 namespace rtrain {
 namespace {
@@ -44,17 +45,36 @@ void reject_unread_below(ConfigNode& node) {
   }
 }
 
+std::vector<std::string> written_keys(const ConfigNode& map) {
+  std::vector<std::string> result;
+  result.reserve(map.tree().children.size());
+  for (const config::Tree::Child& child : map.tree().children) {
+    result.push_back(child.key);
+  }
+  return result;
+}
+
+// Records the default, and says whether it applies.
+template <typename T>
+bool falls_back(const Options& options, const ConfigNode& map, std::string_view key, const std::optional<T>& fallback) {
+  if (fallback) {
+    config::record(map, key, "default", *fallback);
+  }
+  return fallback && !options.find(key);
+}
+
+template <typename T>
+T value_or(const Options& options, const ConfigNode& map, std::string_view key, const T& fallback) {
+  return falls_back<T>(options, map, key, fallback) ? fallback : options.get<T>(key);
+}
+
 }  // namespace
 
 bool Options::has(std::string_view key) const { return node_->ask_for(key) != nullptr; }
 
 std::vector<std::string> Options::keys() const {
-  std::vector<std::string> result;
-  result.reserve(node_->tree().children.size());
-  for (const config::Tree::Child& child : node_->tree().children) {
-    result.push_back(child.key);
-  }
-  return result;
+  config::record(*node_, "free_keys");
+  return written_keys(*node_);
 }
 
 Setting Options::key(std::string_view key) const {
@@ -70,7 +90,7 @@ Setting Options::at(std::string_view key) const {
     return Setting(child);
   }
   const std::vector<std::string> known = node_->known_keys();
-  std::vector<std::string> unknown = keys();
+  std::vector<std::string> unknown = written_keys(*node_);
   std::erase_if(unknown, [&](const std::string& written) { return std::ranges::count(known, written) > 0; });
   if (const std::string near = nearest(key, unknown); !near.empty()) {
     throw error(near, "a required key is missing; did you mean '{}' in place of '{}'?", key, excerpt(near));
@@ -86,15 +106,15 @@ std::optional<Setting> Options::find(std::string_view key) const {
   return setting.is_null() ? std::nullopt : std::optional(std::move(setting));
 }
 
-bool Options::get(std::string_view key, bool fallback) const { return maybe<bool>(key).value_or(fallback); }
-int64_t Options::get(std::string_view key, int64_t fallback) const { return maybe<int64_t>(key).value_or(fallback); }
-double Options::get(std::string_view key, double fallback) const { return maybe<double>(key).value_or(fallback); }
+bool Options::get(std::string_view key, bool fallback) const { return value_or(*this, *node_, key, fallback); }
+int64_t Options::get(std::string_view key, int64_t fallback) const { return value_or(*this, *node_, key, fallback); }
+double Options::get(std::string_view key, double fallback) const { return value_or(*this, *node_, key, fallback); }
 std::string Options::get(std::string_view key, const std::string& fallback) const {
-  return maybe<std::string>(key).value_or(fallback);
+  return value_or(*this, *node_, key, fallback);
 }
 
 int64_t Options::at_least(std::string_view key, int64_t least, std::optional<int64_t> fallback) const {
-  if (fallback && !find(key)) {
+  if (falls_back(*this, *node_, key, fallback)) {
     return *fallback;
   }
   const auto number = get<int64_t>(key);
@@ -105,7 +125,7 @@ int64_t Options::at_least(std::string_view key, int64_t least, std::optional<int
 }
 
 double Options::between(std::string_view key, double low, double high, std::optional<double> fallback) const {
-  if (fallback && !find(key)) {
+  if (falls_back(*this, *node_, key, fallback)) {
     return *fallback;
   }
   const auto number = get<double>(key);
@@ -117,7 +137,8 @@ double Options::between(std::string_view key, double low, double high, std::opti
 
 std::string Options::choice(std::string_view key, const std::vector<std::string>& words,
                             const std::optional<std::string>& fallback) const {
-  if (fallback && !find(key)) {
+  config::record(*node_, key, "choices", Value::list_of(words));
+  if (falls_back(*this, *node_, key, fallback)) {
     return *fallback;
   }
   auto word = get<std::string>(key);
@@ -126,6 +147,7 @@ std::string Options::choice(std::string_view key, const std::vector<std::string>
     throw error(key, "unknown {} '{}'{}", key == "class" ? "class" : "value", excerpt(word),
                 near.empty() ? fmt::format("; expected one of {}", fmt::join(words, ", ")) : near);
   }
+  config::record(*node_, key, "chosen", word);
   return word;
 }
 

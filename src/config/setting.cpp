@@ -5,6 +5,7 @@
 #include "config/config_node.h"
 #include "config/evaluation.h"
 #include "config/options.h"
+#include "config/recorder.h"
 
 namespace rtrain {
 namespace {
@@ -12,6 +13,12 @@ namespace {
 using config::Bound;
 using config::Tree;
 using Kind = Tree::Kind;
+
+// Code that asks for a value's form takes several.
+bool has_form(const ConfigNode& node, Kind kind) {
+  config::record(node, "type", "any");
+  return node.tree().kind == kind;
+}
 
 bool read_bool(const ConfigNode& node) {
   if (node.tree().kind != Kind::boolean) {
@@ -101,19 +108,22 @@ Setting instantiate(ConfigNode& pattern, config::Placeholders placeholders) {
 }  // namespace
 
 bool Setting::is_null() const { return node_->tree().kind == Kind::null; }
-bool Setting::is_bool() const { return node_->tree().kind == Kind::boolean; }
-bool Setting::is_number() const { return node_->tree().kind == Kind::number; }
-bool Setting::is_integer() const { return node_->tree().value.is_int(); }
-bool Setting::is_list() const { return node_->tree().kind == Kind::list; }
-bool Setting::is_map() const { return node_->tree().kind == Kind::map; }
+bool Setting::is_bool() const { return has_form(*node_, Kind::boolean); }
+bool Setting::is_number() const { return has_form(*node_, Kind::number); }
+bool Setting::is_integer() const { return is_number() && node_->tree().value.is_int(); }
+bool Setting::is_list() const { return has_form(*node_, Kind::list); }
+bool Setting::is_map() const { return has_form(*node_, Kind::map); }
 
 template <typename T>
 T Setting::as() const {
   if constexpr (std::is_same_v<T, bool>) {
+    config::record(*node_, "type", "boolean");
     return read_bool(*node_);
   } else if constexpr (std::is_same_v<T, int64_t>) {
+    config::record(*node_, "type", "integer");
     return read_integer(*node_);
   } else if constexpr (std::is_same_v<T, double>) {
+    config::record(*node_, "type", "number");
     return config::evaluate_number(node_->value, where());
   } else if constexpr (std::is_same_v<T, std::string>) {
     return config::evaluate_text(node_->value, where());
@@ -144,6 +154,7 @@ std::vector<Setting> Setting::items() const {
     throw error("expected a list such as [a, b], found {}", node_->tree().describe());
   }
   const auto& children = node_->children();
+  config::record(*node_, "items", children.size());
   return {children.begin(), children.end()};
 }
 
