@@ -67,6 +67,7 @@ struct Learner::Backward {
   at::Tensor sums;
   // Of the whole step on all ranks, since normalised losses are divided by them.
   std::optional<std::vector<double>> counts;
+  std::vector<double> own_counts;
   std::vector<Context::BufferUpdate> buffer_updates;
 };
 
@@ -97,7 +98,7 @@ Learner::Learner(const Experiment& experiment, const Ranks& ranks, std::vector<N
 }
 
 std::optional<Failure> Learner::take(const Step& step, NoticeLog& notices, LateOutcome& outcome) {
-  Backward backward{at::zeros({std::ssize(model_.network().losses())}, halted_.options()), {}, {}};
+  Backward backward{at::zeros({std::ssize(model_.network().losses())}, halted_.options()), {}, {}, {}};
   if (step.batch.size() == 0) {
     backward.counts = ranks_.sum(std::vector<double>(backward.sums.numel()));
   } else if (std::optional<Failure> failure = run_backward(step, notices, backward)) {
@@ -107,14 +108,18 @@ std::optional<Failure> Learner::take(const Step& step, NoticeLog& notices, LateO
 }
 
 std::optional<Failure> Learner::run_backward(const Step& step, NoticeLog& notices, Backward& backward) {
+  const auto share_counts = [&](std::vector<double> own) {
+    backward.counts = ranks_.sum(own);
+    backward.own_counts = std::move(own);
+  };
   const auto work = [&](const Batch& part, Context& context) {
     const bool whole = part.size() == step.batch.size();
     if (!backward.counts && !whole) {
-      backward.counts = ranks_.sum(count_in_parts(step));
+      share_counts(count_in_parts(step));
     }
     const Results results = model_.run(plan_, part, context);
     if (!backward.counts) {
-      backward.counts = ranks_.sum(counts_of(results.losses));
+      share_counts(counts_of(results.losses));
     }
     std::vector<at::Tensor> sums;
     sums.reserve(results.losses.size());
@@ -122,7 +127,9 @@ std::optional<Failure> Learner::run_backward(const Step& step, NoticeLog& notice
       sums.push_back(loss.sum.detach());
     }
     const at::Tensor total = backward.sums + at::stack(sums);
-    add_gradients(model_.objective(results.losses, *backward.counts), whole && step.updates && reducer_);
+    // Ranks that do not share gradients each learn from their own batch alone.
+    const std::vector<double>& counts = reducer_ ? *backward.counts : backward.own_counts;
+    add_gradients(model_.objective(results.losses, counts), whole && step.updates && reducer_);
     backward.sums = total;
     std::ranges::copy(context.buffer_updates, std::back_inserter(backward.buffer_updates));
     notices.add(part, context.notices);
@@ -197,7 +204,7 @@ Learner::LateOutcome Learner::finish(const Step& step, const Backward& backward)
     }
   }
   if (settings_.parameter_sync_steps && (step.pass.step + 1) % *settings_.parameter_sync_steps == 0) {
-    average_over_ranks(weights_);
+    average_over_ranks(weights_, at::kFloat);
   }
 
   const auto read = std::make_shared<LateRead>(at::cat({shared, backward.sums, halted_.reshape({1})}));
@@ -241,26 +248,29 @@ void Learner::update(const Step& step, const std::vector<at::Tensor>& gradients,
 
 void Learner::end_epoch() {
   std::ranges::fill(waiting_, at::Tensor());
-  average_over_ranks(values_of(those(saved_, is_buffer)));
+  // In double precision, what is already the same on all ranks stays exactly as it is.
+  average_over_ranks(values_of(those(saved_, is_buffer)), at::kDouble);
   if (settings_.parameter_sync_steps) {
-    average_over_ranks(weights_);
-    average_over_ranks(average_);
+    average_over_ranks(weights_, at::kDouble);
+    average_over_ranks(average_, at::kDouble);
   }
 }
 
-void Learner::average_over_ranks(const std::vector<at::Tensor>& tensors) const {
+void Learner::average_over_ranks(const std::vector<at::Tensor>& tensors, at::ScalarType precision) const {
   if (ranks_.size() == 1) {
     return;
   }
   const at::NoGradGuard no_grad;
-  std::vector<std::function<void()>> waits;
-  waits.reserve(tensors.size());
+  std::vector<std::pair<at::Tensor, std::function<void()>>> sums;
+  sums.reserve(tensors.size());
   for (const at::Tensor& tensor : tensors) {
-    waits.push_back(ranks_.start_sum(tensor.detach()));
+    const at::Tensor sum = tensor.detach().to(precision).contiguous();
+    sums.emplace_back(sum, ranks_.start_sum(sum));
   }
   for (size_t i = 0; i < tensors.size(); ++i) {
-    waits[i]();
-    tensors[i].div_(ranks_.size());
+    const auto& [sum, wait] = sums[i];
+    wait();
+    tensors[i].copy_(sum / ranks_.size());
   }
 }
 

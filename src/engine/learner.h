@@ -67,7 +67,7 @@ class Learner {
   LateOutcome finish(const Step& step, const Backward& backward);
   void update(const Step& step, const std::vector<at::Tensor>& gradients, const at::Tensor& norm,
               const at::Tensor& skip);
-  void average_over_ranks(const std::vector<at::Tensor>& tensors) const;
+  void average_over_ranks(const std::vector<at::Tensor>& tensors, at::ScalarType precision) const;
   void swap_in_average();
 
   const Model& model_;

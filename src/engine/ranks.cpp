@@ -62,17 +62,24 @@ Ranks::Ranks(const RankPlace& place, at::Device device)
     : place_(place), groups_(place.size > 1 ? std::make_unique<Groups>(connect_ranks(place, device)) : nullptr) {}
 
 Ranks::~Ranks() {
-  if (!groups_) {
+  if (!groups_ || !groups_->watcher.joinable()) {
     return;
   }
-  groups_->leaving = true;
-  if (std::uncaught_exceptions() > 0 || has_claimed_failure() || groups_->lost) {
+  if (std::uncaught_exceptions() > 0 || groups_->lost) {
     // Closing a group waits for its sums, which will never end. The others learn of it when this process exits.
+    groups_->leaving = true;
     groups_.release()->watcher.detach();
     return;
   }
-  groups_->finished.set_value();
-  groups_->watcher.join();
+  part();
+}
+
+void Ranks::part() const {
+  if (groups_) {
+    groups_->leaving = true;
+    groups_->finished.set_value();
+    groups_->watcher.join();
+  }
 }
 
 std::vector<double> Ranks::sum(std::vector<double> values) const {

@@ -33,6 +33,9 @@ class Ranks {
   // Sums of tensors and of host numbers are ordered each among themselves, so one kind may overtake the other.
   [[nodiscard]] std::function<void()> start_sum(const at::Tensor& tensor) const;
 
+  // The last call of a run that ends well but by an exception. From then on a rank that exits is not missed.
+  void part() const;
+
  private:
   struct Groups;
   RankPlace place_;

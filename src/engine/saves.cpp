@@ -79,11 +79,11 @@ Resumable Saves::read_epoch(int64_t epoch) const {
 
 Resumable Saves::read_state(StepPoint point) const {
   Checkpoint shared = Checkpoint::read(run_.state(point, 0));
-  if (shared.number("ranks") != ranks_.size()) {
-    throw InputError("{} is from {} ranks, not {}; that number can change only at the end of an epoch", shared.file,
-                     shared.number("ranks"), ranks_.size());
-  }
   const Checkpoint own = ranks_.is_first() ? shared : Checkpoint::read(run_.state(point, ranks_.rank()));
+  if (own.number("ranks") != ranks_.size()) {
+    throw InputError("{} is from {} ranks, not {}; that number can change only at the end of an epoch", own.file,
+                     own.number("ranks"), ranks_.size());
+  }
   if (own.content.find("model") != nullptr) {
     shared = own;
   }
@@ -102,12 +102,17 @@ std::optional<Resumable> Saves::find_newest() {
 
   for (const StepPoint& point : std::views::reverse(points)) {
     std::optional<Resumable> found;
+    std::string problem;
     try {
       found = point.step == kEndOfEpoch ? read_epoch(point.epoch) : read_state(point);
     } catch (const InputError& error) {
+      problem = error.what();
+    }
+    // What the first rank cannot use, the others need not repeat.
+    const bool first_failed = ranks_.any(!found && ranks_.is_first());
+    if (!found && (ranks_.is_first() || !first_failed)) {
       log::warning("cannot resume from {}: {}",
-                   point.step == kEndOfEpoch ? run_.model(point.epoch) : run_.state(point, ranks_.rank()),
-                   error.what());
+                   point.step == kEndOfEpoch ? run_.model(point.epoch) : run_.state(point, ranks_.rank()), problem);
     }
     if (!ranks_.any(!found)) {
       latest_state_ = found->inside_epoch ? std::optional(point) : std::nullopt;

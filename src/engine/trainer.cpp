@@ -167,9 +167,9 @@ class Trainer {
     position_.steps_since_update = 0;
     position_.seconds += since_count_.lap();
     notices_.finish(fmt::format("epoch {}", position_.epoch));
-    if (loader.num_dropped() > 0) {
+    if (const auto left = ranks_.sum({double(loader.num_dropped()), double(loader.num_sequences())}); left[0] > 0) {
       log::info("epoch {}: {} of {} sequences were too long or too short, and left out", position_.epoch,
-                loader.num_dropped(), loader.num_sequences());
+                int64_t(left[0]), int64_t(left[1]));
     }
     if (position_.steps_in_epoch == 0) {
       log::warning("epoch {} has no batch", position_.epoch);
@@ -370,9 +370,13 @@ class Trainer {
   [[noreturn]] void save_and_stop() {
     save_inside_epoch();
     finish_profile();
+    // A signal may have reached only some ranks.
+    const bool signalled = ranks_.any(stop_signal() != 0);
+    const int signal = ranks_.any(stop_signal() == SIGINT) ? SIGINT : SIGTERM;
     log::info("stopped {} at step {} of epoch {}; run the same command to go on",
-              stop_signal() != 0 ? "on a signal" : "for the time limit", position_.step, position_.epoch);
-    throw Exit{128 + (stop_signal() != 0 ? stop_signal() : SIGTERM)};
+              signalled ? "on a signal" : "for the time limit", position_.step, position_.epoch);
+    ranks_.part();
+    throw Exit{128 + signal};
   }
 
   void measure(const std::string& name, const std::function<void()>& work) {
