@@ -55,6 +55,9 @@ RTRAIN_INLINE void combine_vectors(std::span<const RunMap::Term> terms, const fl
 
 RTRAIN_INLINE void combine_run(std::span<const RunMap::Term> terms, const float* from, float* to, int64_t width) {
   int64_t i = 0;
+  for (; i + 8 * kLanes <= width; i += 8 * kLanes) {
+    combine_vectors<8>(terms, from + i, to + i);
+  }
   for (; i + 4 * kLanes <= width; i += 4 * kLanes) {
     combine_vectors<4>(terms, from + i, to + i);
   }
@@ -99,9 +102,16 @@ RunMap RunMap::transposed() const {
 }
 
 void RunMap::apply(const float* from, float* to) const {
-  vectorized([&] {
+  vectorized([from, to, this] {
     const Term* const terms = terms_.data();
     const int64_t width = width_;
+    // An image of one channel is only gathered, which needs none of the loops below.
+    if (width == 1 && terms_.size() == ends_.size()) {
+      for (const Term& term : terms_) {
+        to[term.to] = term.weight * from[term.from];
+      }
+      return;
+    }
     int64_t begin = 0;
     for (const int64_t end : ends_) {
       combine_run({terms + begin, terms + end}, from, to + terms[begin].to, width);
