@@ -89,7 +89,12 @@ std::string nearest(std::string_view word, const std::vector<std::string>& candi
   std::string best;
   int64_t least = std::max<int64_t>(2, std::ssize(word) / 3) + 1;
   for (const std::string& candidate : candidates) {
-    if (const int64_t distance = edit_distance(word.substr(0, 200), std::string_view(candidate)); distance < least) {
+    int64_t distance = edit_distance(word.substr(0, 200), std::string_view(candidate));
+    // Two swapped letters are one slip.
+    if (distance == 2 && std::ranges::is_permutation(word, candidate)) {
+      distance = 1;
+    }
+    if (distance < least) {
       least = distance;
       best = candidate;
     }

@@ -58,6 +58,7 @@ CrashCase CrashCase::read(const Path& folder) {
     for (const Value& name : content.at("values").as_list()) {
       crash.values.push_back(name.as_string());
     }
+    crash.device = content.at("device").as_string();
     crash.config_file = content.at("config_file").as_string();
     crash.config = parse_json(content.at("config").as_string());
     for (const auto& [key, spec] : content.at("specs").as_dict()) {
@@ -82,6 +83,7 @@ void CrashCase::write(const Path& folder) const {
                                                {"key", pass.key},
                                                {"with_losses", with_losses},
                                                {"values", Value::list_of(values)},
+                                               {"device", device},
                                                {"config_file", config_file.string()},
                                                {"config", to_json(config)},
                                                {"specs", std::move(stored_specs)}});

@@ -27,6 +27,8 @@ struct CrashCase {
   Path config_file;
   Value config;
   Specs specs;
+  // Where to run it, if this machine has that device.
+  std::string device;
 };
 
 }  // namespace rtrain

@@ -192,6 +192,9 @@ CrashReport CrashReporter::write(const Failure& failure, const Activity& activit
   log::set_status_line("");
   const Path folder = new_folder(pass);
   const Model& model = experiment_.model();
+  // A kernel that fails would also ruin the process that looks for the culprits, and the CPU says more about why.
+  const std::string device =
+      failure.message.find("CUDA error") != std::string::npos ? "cpu" : model.device().get().str();
   const bool replayable = batch.size() > 0 && try_to("save the batch", [&] {
                             CrashCase{batch,
                                       pass,
@@ -199,7 +202,8 @@ CrashReport CrashReporter::write(const Failure& failure, const Activity& activit
                                       activity.values,
                                       std::filesystem::absolute(experiment_.config_file()),
                                       experiment_.config().resolved(),
-                                      model.specs()}
+                                      model.specs(),
+                                      device}
                                 .write(folder);
                           });
   Value report = first_report(failure, activity, batch, pass);

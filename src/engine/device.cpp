@@ -3,13 +3,13 @@
 #include <ATen/Context.h>
 #include <ATen/DeviceAccelerator.h>
 #include <ATen/Parallel.h>
-#include <ATen/ops/empty.h>
 #include <ATen/ops/full.h>
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <malloc.h>
 #include <sys/resource.h>
 
+#include <limits>
 #include <mutex>
 
 #include "base/error.h"
@@ -19,6 +19,8 @@
 
 namespace rtrain {
 namespace {
+
+constexpr float kNotArrived = std::numeric_limits<float>::lowest();
 
 at::Device choose(const std::string& name, const RankPlace& place) {
   const int64_t gpus = name != "cpu" && at::hasCUDA() ? at::accelerator::deviceCount() : 0;
@@ -132,7 +134,7 @@ Value Device::memory() const {
 
 LateRead::LateRead(const at::Tensor& numbers) : host_(numbers) {
   if (!numbers.is_cpu()) {
-    host_ = at::empty(numbers.sizes(), numbers.options().device(at::kCPU).pinned_memory(true));
+    host_ = at::full(numbers.sizes(), kNotArrived, numbers.options().device(at::kCPU).pinned_memory(true));
     host_.copy_(numbers, /*non_blocking=*/true);
     arrived_.emplace(numbers.device().type());
     arrived_->record(at::accelerator::getCurrentStream(numbers.device().index()));
@@ -140,8 +142,15 @@ LateRead::LateRead(const at::Tensor& numbers) : host_(numbers) {
 }
 
 std::vector<double> LateRead::get() const {
-  if (arrived_) {
-    arrived_->synchronize();
+  try {
+    if (arrived_) {
+      arrived_->synchronize();
+    }
+  } catch (const c10::Error&) {
+    // Once a kernel has failed, every call does. If the numbers are here, that kernel belongs to a later step.
+    if (host_.eq(kNotArrived).any().item<bool>()) {
+      throw;
+    }
   }
   const Array wide = to_array(host_).cast(DType::float64);
   return {wide.values<double>().begin(), wide.values<double>().end()};

@@ -68,16 +68,25 @@ int64_t choose_epoch(const Settings& settings, const std::string& choice, const 
   return epoch;
 }
 
-std::optional<Path> choose_checkpoint(const Settings& settings, const CheckpointChoice& choice) {
+std::optional<Checkpoint> read_chosen(const Settings& settings, const CheckpointChoice& choice) {
   if (!choice.file.empty()) {
-    return choice.file;
+    return Checkpoint::read(choice.file);
   }
-  const std::set<int64_t> epochs = settings.run ? settings.run->epochs_with_model() : std::set<int64_t>{};
+  std::set<int64_t> epochs = settings.run ? settings.run->epochs_with_model() : std::set<int64_t>{};
   if (epochs.empty() && choice.epoch != "last") {
     throw InputError("--epoch {}: the config's `model` has no checkpoint yet", choice.epoch);
   }
-  return epochs.empty() ? std::nullopt
-                        : std::optional(settings.run->model(choose_epoch(settings, choice.epoch, epochs)));
+  for (; !epochs.empty(); epochs.erase(*epochs.rbegin())) {
+    try {
+      return Checkpoint::read(settings.run->model(choose_epoch(settings, choice.epoch, epochs)));
+    } catch (const InputError& error) {
+      if (choice.epoch != "last" || epochs.size() == 1) {
+        throw;
+      }
+      log::warning("{}; taking the checkpoint before it", error.what());
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -194,8 +203,7 @@ std::vector<NamedParameter> Experiment::parameters_for(const Plan& plan) const {
 }
 
 int64_t Experiment::load_for_inference(const CheckpointChoice& choice, const Plan& plan) {
-  const std::optional<Path> file = choose_checkpoint(settings_, choice);
-  const std::optional<Checkpoint> checkpoint = file ? std::optional(Checkpoint::read(*file)) : std::nullopt;
+  const std::optional<Checkpoint> checkpoint = read_chosen(settings_, choice);
   model_->network().allocate(model_->device().get(), settings_.seed);
 
   const std::vector<NamedParameter> required = parameters_for(plan);
@@ -207,8 +215,8 @@ int64_t Experiment::load_for_inference(const CheckpointChoice& choice, const Pla
                        settings_.run ? fmt::format(" in {}", settings_.run->path()) : "", named.name);
     }
   }
-  if (file) {
-    log::info("loaded {}", *file);
+  if (checkpoint) {
+    log::info("loaded {}", checkpoint->file);
   }
   return checkpoint ? checkpoint->number("epoch") : 0;
 }

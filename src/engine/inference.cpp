@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "base/json.h"
+#include "base/log.h"
 #include "engine/progress.h"
 #include "formats/output_file.h"
 #include "search/hypotheses.h"
@@ -78,6 +79,10 @@ Epoch InCorpusOrder::open(int64_t epoch, Shard shard) {
   Epoch result = inner_.open(epoch, shard);
   std::ranges::sort(result.order);
   result.order.erase(std::unique(result.order.begin(), result.order.end()), result.order.end());
+  if (std::ssize(result.order) < result.corpus->size()) {
+    log::warning("partition_epoch or a filter leaves {} of the dataset's {} sequences", result.order.size(),
+                 result.corpus->size());
+  }
   return result;
 }
 
@@ -100,20 +105,24 @@ void for_each_result(const Experiment& experiment, CrashReporter& reporter, cons
   while (const std::optional<Batch> batch = going ? reporter.next_batch(loader, job.activity, pass) : std::nullopt) {
     pass.key = keys.next();
     reporter.note_batch(job.activity, *batch, pass);
-    // Visited afterwards, because a full disk there is no crash of the network.
-    std::vector<std::pair<Batch, Results>> parts;
+    // A full disk in `visit` is no crash of the network.
+    std::exception_ptr visit_error;
     const auto run = [&](const Batch& part, Context& context) {
-      Results results = model.run(plan, part, context);
+      const Results results = model.run(plan, part, context);
       model.device().synchronize();
-      parts.emplace_back(part, std::move(results));
       notices.add(part, context.notices);
+      try {
+        going = going && !visit_error && visit(part, results);
+      } catch (const std::exception&) {
+        visit_error = std::current_exception();
+      }
     };
     if (const std::optional<Failure> failure =
             model.attempt_in_parts(*batch, pass, settings.split_inference_on_oom, run)) {
       reporter.fail(*failure, job.activity, *batch, pass);
     }
-    for (const auto& [part, results] : parts) {
-      going = going && visit(part, results);
+    if (visit_error) {
+      std::rethrow_exception(visit_error);
     }
     progress.show(batch->progress, "");
   }

@@ -48,7 +48,7 @@ Journal::Journal(const Experiment& experiment, const Ranks& ranks, const std::op
 Journal::~Journal() = default;
 
 void Journal::record_config(const Config& config, bool resumed) const {
-  const Path file = settings_.run->path() / "config.json";
+  const Path file = settings_.run->record();
   if (resumed && std::filesystem::exists(file)) {
     try {
       const Value before = parse_json(read_text(file));
@@ -60,8 +60,10 @@ void Journal::record_config(const Config& config, bool resumed) const {
       log::warning("cannot compare the config with {}: {}", file, error.what());
     }
   }
-  write_file(file,
-             to_indented_json(Value::Dict{{"format_version", kFormatVersion}, {"config", config.resolved()}}) + "\n");
+  write_file(
+      file, to_indented_json(Value::Dict{
+                {"format_version", kFormatVersion}, {"prefix", settings_.run->name()}, {"config", config.resolved()}}) +
+                "\n");
 }
 
 void Journal::add_step(const Value& line) {

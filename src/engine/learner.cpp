@@ -21,6 +21,8 @@ namespace {
 // The defaults of PyTorch's GradScaler.
 constexpr double kFirstLossScale = 65536;
 constexpr int64_t kStepsToDoubleScale = 2000;
+// Gradients that are still not finite at this scale have another cause.
+constexpr double kLeastLossScale = 0x1p-14;
 
 std::vector<NamedParameter> those(std::vector<NamedParameter> parameters, bool (*wanted)(const NamedParameter&)) {
   std::erase_if(parameters, std::not_fn(wanted));
@@ -188,14 +190,20 @@ Learner::LateOutcome Learner::finish(const Step& step, const Backward& backward)
   const at::Tensor overflowed = shared[losses].isfinite().logical_not().to(at::kFloat);
   if (settings_.stop_on_nonfinite) {
     halted_ = halted_.maximum(shared.narrow(0, 0, losses).isfinite().all().logical_not().to(at::kFloat));
-    if (!loss_scale_.defined()) {
+    if (loss_scale_.defined()) {
+      halted_ = halted_.maximum(overflowed * (loss_scale_ < kLeastLossScale));
+    } else {
       // Clipping by value can mend inf, but not nan.
       halted_ = halted_.maximum(settings_.clip_value > 0 ? shared[losses].isnan().to(at::kFloat) : overflowed);
     }
   }
 
   for (const auto& [buffer, target, momentum] : backward.buffer_updates) {
-    buffer.copy_(at::where(halted_ > 0, buffer, buffer.lerp(target, momentum)));
+    // Statistics that no checkpoint holds must stay as they were preloaded.
+    if (std::ranges::any_of(saved_,
+                            [&](const NamedParameter& named) { return named.parameter->value.is_same(buffer); })) {
+      buffer.copy_(at::where(halted_ > 0, buffer, buffer.lerp(target, momentum)));
+    }
   }
   if (step.updates) {
     update(step, gradients, norm, loss_scale_.defined() ? halted_.maximum(overflowed) : halted_);

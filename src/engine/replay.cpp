@@ -78,7 +78,7 @@ class Replay {
   explicit Replay(const Path& folder)
       : crash_(CrashCase::read(folder)),
         config_(open_config(crash_)),
-        model_(config_.root(), crash_.specs, Device(device_settings(config_))),
+        model_(config_.root(), crash_.specs, open_device(config_, crash_.device)),
         plan_(model_.network().plan(crash_.with_losses, crash_.values)) {
     start_afresh();
     if (const Path file = folder / CrashCase::kWeightsFile; std::filesystem::exists(file)) {
@@ -91,9 +91,10 @@ class Replay {
   Value diagnose() {
     const std::optional<Failure> failure = run(crash_.batch);
     if (!failure) {
-      return Value::Dict{{"reproduced", false},
-                         {"culprit_seq_tags", Value::List{}},
-                         {"verdict", "the batch does not fail when it runs again: suspect the hardware or the memory"}};
+      return Value::Dict{
+          {"reproduced", false},
+          {"culprit_seq_tags", Value::List{}},
+          {"verdict", fmt::format("the batch does not fail when it runs again on {}", model_.device().get().str())}};
     }
     std::vector<int64_t> culprits(crash_.batch.size());
     std::iota(culprits.begin(), culprits.end(), 0);
@@ -138,10 +139,15 @@ class Replay {
   }
 
   // A report may be taken to a machine without that GPU.
-  static DeviceSettings device_settings(const Config& config) {
+  static Device open_device(const Config& config, const std::string& name) {
     DeviceSettings settings = DeviceSettings::read(config.root());
-    settings.name = settings.name == "cpu" ? "cpu" : "auto";
-    return settings;
+    settings.name = name;
+    try {
+      return Device(settings);
+    } catch (const InputError&) {
+      settings.name = "auto";
+      return Device(settings);
+    }
   }
 
   void start_afresh() {

@@ -12,8 +12,10 @@
 #include <fstream>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "formats/text_file.h"
 
 namespace rtrain {
 namespace {
@@ -145,6 +147,18 @@ std::set<StepPoint> RunFolder::states() const {
   return points;
 }
 
+void RunFolder::require_no_other_run() const {
+  std::string other;
+  try {
+    other = parse_json(read_text(record())).at("prefix").as_string();
+  } catch (const InputError&) {
+    return;  // A new folder, or RETURNN's.
+  }
+  if (other != name() && !numbered_files(path(), other).empty()) {
+    throw InputError("{} holds the run '{}'; give this one a folder of its own in `model`", path(), other);
+  }
+}
+
 void RunFolder::remove_states(int64_t epoch, const std::set<StepPoint>& spared) const {
   for (const NumberedFile& file : numbered_files(path(), prefix_)) {
     const bool is_state = file.step && (file.ending.ends_with(".state") || file.ending.ends_with(".state.tmp"));
@@ -168,8 +182,9 @@ RunLock::RunLock(const Path& folder) {
     ::close(descriptor_);
     std::string holder;
     std::getline(std::ifstream(file), holder);
-    throw Error("another trainer is already running in {} ({} is locked by {}); stop it, or set another `model`",
-                folder, file.filename(), excerpt(holder, 100));
+    throw Error(
+        "another trainer is already running in {} ({} is locked by {}); stop it, or name another folder in `model`",
+        folder, file.filename(), excerpt(holder, 100));
   } else {
     log::warning("cannot lock {}: {}; nothing keeps a second trainer out", file, system_reason(errno));
   }

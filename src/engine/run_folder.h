@@ -46,6 +46,8 @@ class RunFolder {
   explicit RunFolder(Path prefix) : prefix_(std::move(prefix)) {}
 
   Path path() const { return prefix_.has_parent_path() ? prefix_.parent_path() : "."; }
+  std::string name() const { return prefix_.filename(); }
+  Path record() const { return path() / "config.json"; }
   Path metrics() const { return path() / "metrics.jsonl"; }
   Path model(int64_t epoch) const { return fmt::format("{}.{:03}.pt", prefix_, epoch); }
   Path optimizer(int64_t epoch) const { return fmt::format("{}.{:03}.opt.pt", prefix_, epoch); }
@@ -54,6 +56,9 @@ class RunFolder {
   std::set<int64_t> epochs_with_model() const;
   std::set<int64_t> epochs_with_optimizer() const;
   std::set<StepPoint> states() const;
+
+  // Refuses a folder that holds the saves of a run with another prefix, since the two would share metrics.jsonl.
+  void require_no_other_run() const;
 
   // Deletes every rank's saves inside the epochs up to this one, unfinished ones too, except those at `spared`.
   void remove_states(int64_t epoch, const std::set<StepPoint>& spared = {}) const;

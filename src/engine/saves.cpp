@@ -1,8 +1,10 @@
 #include "engine/saves.h"
 
 #include <fmt/ranges.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <limits>
 #include <ranges>
 
@@ -22,6 +24,14 @@ Value::Dict joined(std::initializer_list<Value::Dict> parts) {
     whole.insert(whole.end(), part.begin(), part.end());
   }
   return whole;
+}
+
+// A file that is there but cannot be opened is not damaged, and falling back would throw its progress away.
+Checkpoint read_save(const Path& file) {
+  if (::access(file.c_str(), R_OK) != 0 && errno != ENOENT) {
+    throw Error("cannot read {}: {}", file, system_reason(errno));
+  }
+  return Checkpoint::read(file);
 }
 
 Value::Dict header(const Position& position, double rate) {
@@ -65,7 +75,7 @@ Position Position::from_value(const Value& value) {
 }
 
 Resumable Saves::read_epoch(int64_t epoch) const {
-  Resumable found{false, {}, Checkpoint::read(run_.model(epoch)), Checkpoint::read(run_.optimizer(epoch)), {}};
+  Resumable found{false, {}, read_save(run_.model(epoch)), read_save(run_.optimizer(epoch)), {}};
   found.model.tensors();
   if (found.model.number("step") != found.optimizer.number("step")) {
     throw InputError("{} and {} are from different steps", found.model.file, found.optimizer.file);
@@ -78,8 +88,8 @@ Resumable Saves::read_epoch(int64_t epoch) const {
 }
 
 Resumable Saves::read_state(StepPoint point) const {
-  Checkpoint shared = Checkpoint::read(run_.state(point, 0));
-  const Checkpoint own = ranks_.is_first() ? shared : Checkpoint::read(run_.state(point, ranks_.rank()));
+  Checkpoint shared = read_save(run_.state(point, 0));
+  const Checkpoint own = ranks_.is_first() ? shared : read_save(run_.state(point, ranks_.rank()));
   if (own.number("ranks") != ranks_.size()) {
     throw InputError("{} is from {} ranks, not {}; that number can change only at the end of an epoch", own.file,
                      own.number("ranks"), ranks_.size());
@@ -119,14 +129,21 @@ std::optional<Resumable> Saves::find_newest() {
       return found;
     }
   }
-  // Only the newest can be the half-written work of a kill. More than that is a run, which a new start would overwrite.
-  if (models.size() > 1 || (!models.empty() && *models.begin() > settings_.num_epochs)) {
+  // The first checkpoint has none before it to fall back on. Beyond it there is a run, which a new start would
+  // overwrite.
+  if (!models.empty() && *models.rbegin() > settings_.save_interval) {
     throw InputError(
         "{} has models of the epochs {}, but none up to num_epochs that can be resumed; to start from one, set "
-        "import_model_train_epoch1 and another `model`",
+        "import_model_train_epoch1 and another folder in `model`",
         run_.path(), fmt::join(models, ", "));
   }
   return std::nullopt;
+}
+
+bool Saves::has_any_after(int64_t epoch) const {
+  const std::set<int64_t> models = run_.epochs_with_model();
+  const std::set<StepPoint> states = run_.states();
+  return (!models.empty() && *models.rbegin() > epoch) || (!states.empty() && states.rbegin()->epoch > epoch);
 }
 
 void Saves::save_inside_epoch(Learner& learner, const Position& position, double rate) {
@@ -159,7 +176,7 @@ void Saves::save_epoch(Learner& learner, const Position& position, double rate) 
   ranks_.barrier();
   if (settings_.parameter_sync_steps && !ranks_.is_first()) {
     // Each rank has had an optimizer of its own. All go on with the saved one, as they would after a resume.
-    learner.load_optimizer_state(Checkpoint::read(run_.optimizer(position.epoch)).content);
+    learner.load_optimizer_state(read_save(run_.optimizer(position.epoch)).content);
   }
   latest_state_.reset();
   saved_step_ = position.step;

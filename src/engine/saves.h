@@ -51,6 +51,8 @@ class Saves {
   // Warns of newer ones that are damaged or incomplete.
   std::optional<Resumable> find_newest();
 
+  bool has_any_after(int64_t epoch) const;
+
   void save_inside_epoch(Learner& learner, const Position& position, double rate);
   void save_epoch(Learner& learner, const Position& position, double rate);
   // Whether a kill now would lose no step.

@@ -91,6 +91,11 @@ void catch_stop_signals() {
   action.sa_flags = SA_RESTART;
   sigaction(SIGTERM, &action, nullptr);
   sigaction(SIGINT, &action, nullptr);
+  // Under nohup a closed terminal is no reason to stop.
+  if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) {
+    sigaction(SIGHUP, &action, nullptr);
+  }
+  std::signal(SIGPIPE, SIG_IGN);
 }
 
 int stop_signal() { return requested_stop; }

@@ -6,7 +6,8 @@
 
 namespace rtrain {
 
-// From now on SIGTERM and SIGINT only ask for a stop. A second SIGINT still ends the process at once.
+// From now on SIGTERM, SIGINT and SIGHUP only ask for a stop, and a closed pipe for the log ends nothing.
+// A second SIGINT still ends the process at once.
 void catch_stop_signals();
 // The signal that asked, or 0.
 int stop_signal();

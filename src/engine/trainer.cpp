@@ -79,8 +79,7 @@ class Trainer {
   bool start() {
     const std::optional<Resumable> resumed = saves_.find_newest();
     const bool after_epoch = resumed && !resumed->inside_epoch;
-    if (after_epoch && resumed->position.epoch == settings_.num_epochs &&
-        settings_.read_history().contains(settings_.num_epochs + 1)) {
+    if (after_epoch && resumed->position.epoch == settings_.num_epochs && saves_.has_any_after(settings_.num_epochs)) {
       return false;  // Under a lowered num_epochs, the record of the later epochs stays as it is.
     }
     load_parameters(resumed);
@@ -426,6 +425,7 @@ void train(const ConfigSource& source, bool profile) {
     throw experiment.config().root().error("model",
                                            "training needs a prefix for its checkpoints, such as runs/first/epoch");
   }
+  experiment.settings().run->require_no_other_run();
   const Path folder = experiment.settings().run->path();
   const std::unique_ptr<RunLock> lock = place.rank == 0 ? std::make_unique<RunLock>(folder) : nullptr;
   const Ranks ranks(place, experiment.model().device().get());

@@ -80,7 +80,8 @@ class SequenceScore final : public Node, public LogitsConsumer {
   Outputs forward_from_hidden(const Inputs& inputs, const OutputLayer& layer, Context& context) const override {
     const ops::Projection output{context.weight(*layer.weight), layer.bias ? layer.bias->value : at::Tensor(),
                                  layer.transposed};
-    return score(inputs, [&](const at::Tensor& hidden) { return ops::linear(hidden, output); });
+    return score(inputs,
+                 [&](const at::Tensor& hidden) { return ops::linear(hidden.to(context.compute_type), output); });
   }
 
  private:

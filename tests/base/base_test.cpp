@@ -50,6 +50,7 @@ TEST_CASE("words are split at Unicode white space") {
 TEST_CASE("a misspelling gets the nearest word, and nonsense gets none") {
   CHECK(edit_distance(std::string("kitten"), std::string("sitting")) == 3);
   CHECK(nearest("bach_size", {"max_seqs", "batch_size"}) == "batch_size");
+  CHECK(nearest("rleu", {"elu", "relu"}) == "relu");
   CHECK(nearest("zebra", {"max_seqs", "batch_size"}).empty());
 }
 

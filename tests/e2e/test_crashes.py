@@ -132,3 +132,10 @@ def test_a_fatal_signal_leaves_a_report(project):
     assert report["error"] == "fatal signal SIGSEGV"
     assert report["seq_tags"][0].startswith("line-")
     assert "Native stack\n" in (report["folder"] / "report.txt").read_text()
+
+
+def test_float16_does_not_skip_updates_for_ever(project):
+    write_frames(project, count=40, **{f"seq_{i}": {"data": [[0.0, 0.0]], "classes": [0]} for i in range(40)})
+    network = ["network.hidden.with_bias=false", "network.act={class: sqrt, from: hidden}"]
+    stderr = project.train(*network, "torch_amp=float16", "max_seqs=1", status=1).stderr
+    assert "inf or nan in the gradients" in stderr

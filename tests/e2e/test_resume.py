@@ -152,3 +152,23 @@ def test_every_optimizer_resumes_exactly(project, optimizer):
     project.train(setting, "num_epochs=1")
     project.train(setting)
     assert project.outcome() == unbroken(project, setting)
+
+
+def test_a_lowered_num_epochs_keeps_the_steps_of_a_begun_epoch(project):
+    project.write("train.txt", sentences(1500, seed=1))
+    process = project.start("train", "config.yaml", sets=["num_epochs=1000"])
+    wait_until(lambda: len(project.events("step")) > 380, process)
+    process.terminate()
+    process.communicate()
+    steps = project.events("step")
+    project.train(f"num_epochs={len(project.events('epoch'))}")
+    assert project.events("step") == steps
+
+
+def test_preloaded_statistics_that_are_not_saved_do_not_move(project):
+    project.train("model=first/epoch", "num_epochs=1")
+    entry = "{filename: first/epoch.001.pt, init_for_train: always, ignore_missing: true, ignore_params_prefixes: [l]}"
+    sets = [f"preload_from_files.fixed={entry}"]
+    project.train(*sets)
+    scored = json.loads(project.run("eval", "config.yaml", "--format", "json", sets=sets).stdout)
+    assert scored["losses"]["ce"] == project.events("epoch")[-1]["scores"]["dev_loss_ce"]

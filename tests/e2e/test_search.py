@@ -119,3 +119,16 @@ preload_from_files:
     copier.write("dev.txt", best["text"])
     loss = json.loads(copier.run("eval", "config.yaml", "--format", "json").stdout)["losses"]["ce"]
     assert best["scores"]["lm"] == pytest.approx(-loss * (len(best["labels"]) + 1), rel=1e-4)
+
+
+def test_sequence_score_takes_float32_features_in_mixed_precision(copier):
+    sets = ["network.score={class: sequence_score, from: logits, target: data}", "outputs={hyps: score}"]
+    sets += ["network.wide={class: log_softmax, from: embed}", "network.logits.from=wide"]
+    wide, narrow = (
+        [
+            json.loads(line)["hyps"]
+            for line in copier.run("forward", "search.yaml", sets=sets + more).stdout.splitlines()
+        ]
+        for more in ([], ["torch_amp=bfloat16"])
+    )
+    assert narrow == pytest.approx(wide, rel=0.05, abs=0.1)

@@ -98,3 +98,33 @@ def test_a_second_trainer_refuses_and_a_dead_one_never_blocks(project):
         first.communicate()
     project.train()
     assert len(project.events("epoch")) == 2
+
+
+def test_a_lone_later_model_is_not_overwritten(project):
+    project.train()
+    for name in ("epoch.001.pt", "epoch.001.opt.pt", "epoch.002.opt.pt"):
+        (project / "run" / name).unlink()
+    assert "models of the epochs 2" in project.train(status=2).stderr
+
+
+def test_two_runs_cannot_share_a_folder(project):
+    project.train()
+    before = project.outcome()
+    assert "holds the run 'epoch'" in project.train("model=run/other", status=2).stderr
+    assert project.outcome() == before
+
+
+def test_eval_passes_over_a_damaged_last_checkpoint_unless_it_is_named(project):
+    project.train()
+    truncate(project / "run/epoch.002.pt")
+    result = project.run("eval", "config.yaml")
+    assert "epoch.002.pt" in result.stderr
+    assert result.stdout == project.run("eval", "config.yaml", "--epoch", "1").stdout
+    project.run("eval", "config.yaml", "--epoch", "2", status=2)
+
+
+def test_training_outlives_the_reader_of_its_log(project):
+    process = project.start("train", "config.yaml")
+    process.stderr.close()
+    assert process.wait() == 0
+    assert len(project.events("epoch")) == 2
