@@ -6,7 +6,6 @@
 #include <ATen/ops/full.h>
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
-#include <malloc.h>
 #include <sys/resource.h>
 
 #include <limits>
@@ -110,8 +109,7 @@ void Device::release_cached_memory() const {
 
 int64_t Device::allocated_bytes() const {
   if (device_.is_cpu()) {
-    const struct mallinfo2 heap = mallinfo2();
-    return int64_t(heap.uordblks + heap.hblkhd);
+    return ops::cpu_memory().in_use;
   }
   return at::accelerator::getDeviceStats(device_.index()).allocated_bytes[0].current;
 }
