@@ -1,0 +1,32 @@
+"""What a release wrote opens in every later one. The fixtures are never written again."""
+
+import shutil
+
+import pytest
+from conftest import ROOT, Project
+
+
+@pytest.fixture
+def version_1(tmp_path):
+    return Project(shutil.copytree(ROOT / "tests/fixtures/format-1", tmp_path / "copy"))
+
+
+@pytest.mark.parametrize(("deleted", "source"), [("none", "step-7.state"), ("*.state", "epoch.001.pt")])
+def test_a_run_of_version_1_goes_on(version_1, deleted, source):
+    for file in (version_1 / "run").glob(deleted):
+        file.unlink()
+    assert source in version_1.train().stderr
+    assert [step["step"] for step in version_1.events("step")] == list(range(8))
+    expected = {"dev_loss_ce": 1.1196329, "train_loss_ce": 1.1221682}
+    assert version_1.events("epoch")[-1]["scores"] == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_crash_of_version_1_replays_and_shows_in_a_report(version_1):
+    assert '["seq-3"]' in version_1.run("replay", "run/crash/epoch-002-step-7", status=1).stderr
+    assert "invalid label 7" in version_1.run("report", "config.yaml").stdout
+
+
+def test_a_later_version_is_refused(version_1):
+    record = version_1 / "run/config.json"
+    record.write_text(record.read_text().replace('"format_version": 1', '"format_version": 1000'))
+    assert "format version 1000" in version_1.train(status=1).stderr
