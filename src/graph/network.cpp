@@ -79,7 +79,9 @@ std::string sources_of(const Vertex& vertex) {
     names.push_back(input->name);
   }
   for (const Vertex* lender : vertex.borrowed) {
-    names.push_back("(" + lender->name() + ")");
+    if (const std::string name = "(" + lender->name() + ")"; std::ranges::count(names, name) == 0) {
+      names.push_back(name);
+    }
   }
   return fmt::format("{}", fmt::join(names, ", "));
 }
