@@ -82,6 +82,12 @@ if(TARGET torch_cuda)
   endif()
 endif()
 
+# scripts/make-schema writes the schema; the executable holds it as a string.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS cli/config.schema.json)
+file(READ cli/config.schema.json schema)
+file(CONFIGURE OUTPUT embedded/config_schema.inc CONTENT "R\"json(@schema@)json\"" @ONLY)
+set_source_files_properties(cli/schema.cpp PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/embedded)
+
 set_source_files_properties(base/version.cpp PROPERTIES COMPILE_DEFINITIONS RTRAIN_VERSION="${PROJECT_VERSION}")
 
 add_executable(rtrain cli/main.cpp)

@@ -10,6 +10,7 @@
 #include "cli/dump_dataset.h"
 #include "cli/launcher.h"
 #include "cli/report.h"
+#include "cli/schema.h"
 #include "engine/commands.h"
 #include "engine/failure.h"
 #include "engine/search_commands.h"
@@ -174,6 +175,10 @@ void add_check(CLI::App& app, Arguments& arguments) {
   });
 }
 
+void add_schema(CLI::App& app, Arguments& /*arguments*/) {
+  app.add_subcommand("schema", "Print a JSON Schema of configs, for completion in editors")->callback(print_schema);
+}
+
 void add_replay(CLI::App& app, Arguments& arguments) {
   CLI::App& command = *app.add_subcommand("replay", "Run the batch of a crash report again; needs no corpus");
   command.add_option("CRASH_FOLDER", arguments.files, "The folder of the report")
@@ -246,7 +251,7 @@ int run(int argc, char** argv) {
       "config or input, 128 + N saved and stopped on signal N.");
   Arguments arguments;
   for (const auto add : {add_train, add_forward, add_eval, add_prior, add_tune, add_dump_dataset, add_check, add_replay,
-                         add_checkpoint, add_report}) {
+                         add_checkpoint, add_report, add_schema}) {
     add(app, arguments);
   }
   try {

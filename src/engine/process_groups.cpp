@@ -32,9 +32,12 @@ constexpr std::chrono::seconds longest_silence{60};
 // As good as no limit, and its milliseconds still fit an int.
 constexpr std::chrono::days patience{20};
 
-// c10d's messages go on with advice and a stack trace.
+// c10d's messages may start with "[FILE:LINE] ", and go on with advice and a stack trace.
 std::string_view first_line(const std::exception& error) {
-  const std::string_view text = error.what();
+  std::string_view text = error.what();
+  if (const size_t end = text.find("] "); text.starts_with('[') && end != std::string_view::npos) {
+    text.remove_prefix(end + 2);
+  }
   return text.substr(0, text.find('\n'));
 }
 
