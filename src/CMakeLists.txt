@@ -58,8 +58,10 @@ rtrain_folder(kernels -O3 PUBLIC OpenMP::OpenMP_CXX)
 target_compile_options(rtrain_kernels PRIVATE -fno-math-errno -fno-trapping-math -ffp-contract=fast -Wno-psabi)
 target_link_libraries(rtrain_ops PUBLIC rtrain_kernels)
 
+# Otherwise several of ATen's headers declare every operator there is.
+target_compile_definitions(rtrain_ops PUBLIC AT_PER_OPERATOR_HEADERS)
 target_precompile_headers(rtrain_ops PRIVATE
-  <ATen/core/Tensor.h> <ATen/TensorOperators.h> <torch/csrc/autograd/custom_function.h>
+  <ATen/core/Tensor.h> <ATen/TensorOperators.h>
   <fmt/format.h> <fmt/ranges.h> <filesystem> <map> <set>)
 foreach(folder graph nn search engine)
   target_precompile_headers(rtrain_${folder} REUSE_FROM rtrain_ops)
