@@ -2,7 +2,7 @@
 vars:
   data: ../data/multi30k  # made by `scripts/get-data multi30k data/multi30k`
   width: 128
-  drop: 0.2
+  drop: 0.15
 
 train:
   class: MetaDataset
@@ -50,7 +50,7 @@ learning_rate: 4e-3
 dynamic_learning_rate: learning_rate * piecewise_linear(epoch_continuous / num_epochs, 0, 0.01, 0.05, 1, 1, 0)
 gradient_clip_global_norm: 1
 packed_batch_size: 2000
-num_epochs: 20
+num_epochs: 12
 learning_rate_control_error_measure: dev_bleu
 cleanup_old_models: true
 model: ../runs/multi30k/epoch
