@@ -154,6 +154,14 @@ TEST_CASE("a variable dataset keeps its latest datasets open") {
   CHECK(dataset.open(2, {}).corpus != second);
 }
 
+TEST_CASE("a template that computes with the epoch is built anew when the result changes") {
+  Workspace workspace;
+  Dataset& dataset = workspace.train("{class: VariableDataset, dataset: {class: Task12AXDataset, num_seqs: count}}",
+                                     "vars: {count: 2 * epoch}");
+  CHECK(tags_of(dataset, 1).size() == 2);
+  CHECK(tags_of(dataset, 3).size() == 6);
+}
+
 // The expected values are what RETURNN gives for recordings of these lengths.
 TEST_CASE("epoch_wise_filter keeps the fewest shortest sequences that reach the mean length") {
   Workspace workspace;

@@ -35,6 +35,34 @@ std::map<int64_t, Setting> read_templates(const Options& options) {
   return templates;
 }
 
+// `value` is what `setting.to_value()` gives.
+void append_results(const Setting& setting, const Value& value, Value::List& results) {
+  if (value.is_dict()) {
+    for (const auto& [key, item] : value.as_dict()) {
+      append_results(setting.options().at(key.as_string()), item, results);
+    }
+  } else if (value.is_list()) {
+    const std::vector<Setting> items = setting.items();
+    for (size_t i = 0; i < items.size(); ++i) {
+      append_results(items[i], value.as_list()[i], results);
+    }
+  } else if (value.is_string()) {
+    try {
+      results.emplace_back(setting.formula({})(Variables{}));
+    } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): this text is no expression.
+    }
+  }
+}
+
+// The options, and the results of their expressions, since 10 * epoch is spelt the same in every epoch.
+Value identity_of(const Setting& filled_in) {
+  const Value options = filled_in.to_value();
+  Value::List parts;
+  parts.push_back(options);
+  append_results(filled_in, options, parts);
+  return parts;
+}
+
 class VariableDataset final : public Source {
  public:
   VariableDataset(const Options& options, const OrderingOptions& ordering)
@@ -53,7 +81,7 @@ class VariableDataset final : public Source {
 
  private:
   struct Open {
-    Value options;
+    Value identity;
     TemplateInstance instance;
   };
 
@@ -63,8 +91,8 @@ class VariableDataset final : public Source {
   }
 
   TemplateInstance& instance(int64_t epoch) {
-    const Value options = filled_in(epoch).to_value();
-    const auto found = std::ranges::find(open_, options, &Open::options);
+    const Value identity = identity_of(filled_in(epoch));
+    const auto found = std::ranges::find(open_, identity, &Open::identity);
     if (found != open_.end()) {
       open_.splice(open_.begin(), open_, found);
     } else {
@@ -72,8 +100,8 @@ class VariableDataset final : public Source {
       if (std::ssize(open_) == cache_size_) {
         open_.pop_back();
       }
-      // A fresh copy, since `to_value` has counted every key of the other as read.
-      open_.push_front({options, TemplateInstance(filled_in(epoch), handed_down_, schema_)});
+      // A fresh copy, since `identity_of` has counted every key of the other as read.
+      open_.push_front({identity, TemplateInstance(filled_in(epoch), handed_down_, schema_)});
     }
     return open_.front().instance;
   }
