@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/text.h"
 #include "formats/hdf_writer.h"
 
 namespace rtrain {
@@ -13,16 +12,13 @@ namespace {
 
 Array scalar(int64_t number) { return Array::of(std::vector{number}, {}); }
 
-// HDF5 and NumPy have no bfloat16.
-Array storable(const Array& array) { return array.dtype() == DType::bfloat16 ? array.cast(DType::float32) : array; }
-
 // Whole numbers that are not labels get 0, which HDFDataset reads as "no classes".
 int64_t stored_dim(const Field& field) { return field.dim().value_or(is_integer(field.dtype) ? 0 : 1); }
 
 Array label_names(const Field& field) {
   std::vector<std::string> names;
   for (int64_t id = 0; field.vocab && id < field.vocab->size(); ++id) {
-    names.push_back(replace_invalid_utf8(field.vocab->label(id)));
+    names.push_back(field.vocab->label(id));
     std::erase(names.back(), '\0');
   }
   return Array::of(std::move(names));
@@ -39,7 +35,7 @@ struct HdfExampleWriter::State {
     if (key.empty() || key == "." || key.find('/') != std::string::npos) {
       throw InputError("an HDF file cannot hold a key named '{}'", key);
     }
-    writer.append(place_of(key), storable(empty_value(field).slice(0, 0)));
+    writer.append(place_of(key), empty_value(field).slice(0, 0));
     if (key == "data") {
       writer.set_attribute("/", "inputPattSize", scalar(stored_dim(field)));
       writer.append("labels", label_names(field));
@@ -79,7 +75,7 @@ void HdfExampleWriter::add(const Example& example) {
     if (values.length() > std::numeric_limits<int32_t>::max()) {
       throw Error("sequence '{}': the key '{}' has too many frames for an HDF file", example.tag, key);
     }
-    state_->writer.append(place_of(key), storable(values));
+    state_->writer.append(place_of(key), values);
     lengths.push_back(int32_t(values.length()));
   }
   lengths.resize(state_->columns);

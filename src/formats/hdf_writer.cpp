@@ -154,24 +154,20 @@ struct HdfWriter::State {
 HdfWriter::HdfWriter(const Path& file) : state_(std::make_unique<State>(file)) {}
 HdfWriter::~HdfWriter() = default;
 
-void HdfWriter::add_group(const std::string& name) {
-  const auto lock = hdf::lock();
-  state_->add_groups(name);
-}
-
 void HdfWriter::append(const std::string& name, const Array& rows) {
+  const Array stored = storable_copy(rows);
   const auto [entry, is_new] = state_->columns.try_emplace(name);
   Column& column = entry->second;
   if (is_new) {
-    column.dtype = rows.dtype();
+    column.dtype = stored.dtype();
     column.shape = rows.slice(0, 0).shape();
   }
-  if (rows.dtype() != column.dtype || !std::ranges::equal(rows.frame_shape(), std::span(column.shape).subspan(1))) {
+  if (stored.dtype() != column.dtype || !std::ranges::equal(rows.frame_shape(), std::span(column.shape).subspan(1))) {
     throw Error("cannot write {}: '{}' has frames of {} {}, not of {} {}", state_->name, name, name_of(column.dtype),
                 std::span(column.shape).subspan(1), name_of(rows.dtype()), rows.frame_shape());
   }
-  column.waiting.push_back(storable_copy(rows));
-  column.waiting_bytes += std::ssize(rows.bytes()) + int64_t{sizeof(Array)};
+  column.waiting.push_back(stored);
+  column.waiting_bytes += std::ssize(stored.bytes()) + int64_t{sizeof(Array)};
   if (column.waiting_bytes >= kBufferBytes) {
     state_->write_waiting(name, column);
   }

@@ -15,9 +15,8 @@ class HdfWriter {
   explicit HdfWriter(const Path& file);
   ~HdfWriter();
 
-  void add_group(const std::string& name);
   // Adds rows, or none, to a dataset; the first call fixes its type and frame shape. Small appends are buffered.
-  // Strings are stored as UTF-8 of variable length, and booleans as NumPy's.
+  // Strings are stored as UTF-8 of variable length, booleans as NumPy's, and bfloat16 as float32.
   void append(const std::string& name, const Array& rows);
   // On a dataset, or else on a group; the root is "/". The shape {} makes a scalar. Replaces an earlier value.
   void set_attribute(const std::string& object, const std::string& name, const Array& value);

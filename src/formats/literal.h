@@ -52,7 +52,6 @@ class LiteralReader {
   std::string_view read_string();
   double read_number();
   Value read_value();
-  void skip_value();
   // Refuses any text after the value.
   void finish();
 

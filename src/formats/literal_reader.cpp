@@ -241,17 +241,6 @@ Value LiteralReader::read_value() {
   }
 }
 
-void LiteralReader::skip_value() {
-  const Kind kind = peek();
-  state_->take(kind);
-  while ((kind == Kind::dict || kind == Kind::list) && state_->next_in_container()) {
-    skip_value();
-    if (kind == Kind::dict) {
-      skip_value();
-    }
-  }
-}
-
 void LiteralReader::finish() {
   if (state_->scanner.next() != LiteralScanner::kEnd) {
     state_->scanner.fail_expecting("nothing more after the value");

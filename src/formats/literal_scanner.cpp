@@ -1,6 +1,5 @@
 #include "formats/literal_scanner.h"
 
-#include <algorithm>
 #include <charconv>
 #include <cstdlib>
 #include <limits>

@@ -1,6 +1,4 @@
 #include <catch2/catch_test_macros.hpp>
-#include <cmath>
-#include <limits>
 
 #include "base/array.h"
 #include "base/edit_distance.h"

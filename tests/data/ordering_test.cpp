@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <catch2/generators/catch_generators.hpp>
-#include <numeric>
 
 #include "data/datasets/file_groups.h"
 #include "data/shuffle.h"

@@ -152,7 +152,6 @@ TEST_CASE("what is appended to an HDF file reads back") {
   }
   writer.append("no_rows", Array(DType::string, {0}));
   writer.append("no_columns", Array(DType::float32, {2, 0}));
-  writer.add_group("targets/labels");
   writer.set_attribute("targets/size", "long", Array::of<int64_t>({7, 2}));
   writer.set_attribute("flags", "note", Array::of<std::string>({"Bär"}, {}));
   CHECK_THROWS_AS(writer.append("flags", row), Error);
@@ -167,7 +166,7 @@ TEST_CASE("what is appended to an HDF file reads back") {
   CHECK(file.array("targets/data/long").read(i, i + 1).values<int32_t>()[0] == i);
   CHECK(file.array("no_rows").read_all().shape() == Shape{0});
   CHECK(file.array("no_columns").read_all().shape() == Shape{2, 0});
-  CHECK(file.children("targets") == Strings{"data", "labels", "size"});
+  CHECK(file.children("targets") == Strings{"data", "size"});
   CHECK(to_literal(file.attribute("targets/size", "long").value()) == "[7, 2]");
   CHECK(to_literal(file.attribute("flags", "note").value()) == "'Bär'");
 }

@@ -152,7 +152,7 @@ TEST_CASE("the pull reader follows a text dict and knows its lines") {
   REQUIRE(reader.next_entry());
   CHECK(reader.read_string() == "b");
   CHECK(reader.line() == 2);
-  reader.skip_value();
+  CHECK(to_literal(reader.read_value()) == "{1: [2]}");
   REQUIRE(reader.next_entry());
   CHECK(reader.read_string() == "c");
   CHECK_REFUSED(reader.read_string(), "x.py:3: expected a string, found a number");

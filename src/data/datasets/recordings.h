@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "base/value.h"
-#include "config/options.h"
 #include "data/dataset.h"
 #include "formats/audio.h"
 

@@ -1,8 +1,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
-#include <utility>
 
 #include "data/datasets/classes.h"
 #include "data/notation.h"
