@@ -3,7 +3,7 @@
 #include <set>
 #include <span>
 
-#include "nn/speech_classes.h"
+#include "nn/class_groups.h"
 #include "ops/log_mel.h"
 #include "ops/transfer.h"
 

@@ -1,6 +1,6 @@
 #include "nn/batch_norm.h"
 
-#include "nn/speech_classes.h"
+#include "nn/class_groups.h"
 #include "ops/batch_norm.h"
 
 namespace rtrain {

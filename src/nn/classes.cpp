@@ -1,7 +1,6 @@
 #include "nn/classes.h"
 
 #include "nn/class_groups.h"
-#include "nn/speech_classes.h"
 
 namespace rtrain {
 
@@ -13,7 +12,12 @@ void register_nn_classes(NodeRegistry& registry) {
   register_framing_nodes(registry);
   register_transformers(registry);
   register_frame_losses(registry);
-  register_speech_classes(registry);
+  register_convolution_classes(registry);
+  register_batch_norm_class(registry);
+  register_audio_classes(registry);
+  register_conv_subsample_class(registry);
+  register_conformer_class(registry);
+  register_ctc_loss(registry);
 }
 
 }  // namespace rtrain

@@ -4,6 +4,7 @@
 
 #include "nn/attention.h"
 #include "nn/batch_norm.h"
+#include "nn/class_groups.h"
 #include "nn/conv_subsample.h"
 #include "nn/convolution.h"
 #include "nn/feed_forward.h"
@@ -11,7 +12,6 @@
 #include "nn/linear.h"
 #include "nn/norm.h"
 #include "nn/positions.h"
-#include "nn/speech_classes.h"
 #include "ops/activation.h"
 
 namespace rtrain {

@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
+#include "nn/class_groups.h"
 #include "nn/convolution.h"
 #include "nn/functions.h"
-#include "nn/speech_classes.h"
 #include "ops/conv.h"
 #include "ops/pool.h"
 

@@ -1,6 +1,6 @@
 #include "nn/convolution.h"
 
-#include "nn/speech_classes.h"
+#include "nn/class_groups.h"
 #include "ops/conv.h"
 #include "ops/pool.h"
 

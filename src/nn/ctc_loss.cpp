@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include "nn/speech_classes.h"
+#include "nn/class_groups.h"
 #include "ops/ctc.h"
 
 namespace rtrain {
