@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <array>
 
-#include "base/error.h"
 #include "graph/graph.h"
 #include "graph/schedule.h"
 

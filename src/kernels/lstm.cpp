@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <span>
-#include <utility>
 
 #include "kernels/parallel.h"
 #include "kernels/product.h"

@@ -2,9 +2,6 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <memory>
-#include <string>
-
 #include "config/options.h"
 #include "graph/context.h"
 #include "graph/module.h"

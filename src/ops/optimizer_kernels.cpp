@@ -1,11 +1,6 @@
 #include "ops/optimizer_kernels.h"
 
 #include <ATen/TensorOperators.h>
-
-#include <algorithm>
-#include <cmath>
-#include <span>
-
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/_foreach_add.h>
 #include <ATen/ops/_foreach_norm.h>
@@ -13,6 +8,11 @@
 #include <ATen/ops/_fused_adamw.h>
 #include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/stack.h>
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+
 #include "kernels/adam.h"
 #include "ops/paths.h"
 

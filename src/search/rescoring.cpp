@@ -7,7 +7,6 @@
 #include "graph/logits.h"
 #include "ops/ctc.h"
 #include "ops/linear.h"
-#include "ops/transfer.h"
 #include "search/labels.h"
 #include "search/nodes.h"
 
@@ -78,8 +77,7 @@ class SequenceScore final : public Node, public LogitsConsumer {
   }
 
   Outputs forward_from_hidden(const Inputs& inputs, const OutputLayer& layer, Context& context) const override {
-    const ops::Projection output{context.weight(*layer.weight), layer.bias ? layer.bias->value : at::Tensor(),
-                                 layer.transposed};
+    const ops::Projection output = layer.projection(context);
     return score(inputs,
                  [&](const at::Tensor& hidden) { return ops::linear(hidden.to(context.compute_type), output); });
   }
