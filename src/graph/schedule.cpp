@@ -23,8 +23,13 @@ Schedule::Schedule(const Graph& graph, bool with_losses, const std::vector<std::
   }
   for (const Step& step : steps_) {
     nodes_.insert(step.vertex->name());
-    for (const Vertex* lender : step.vertex->borrowed) {
-      nodes_.insert(lender->name());
+  }
+  // A lender may borrow too, from a node that stands before it.
+  for (auto vertex = graph.vertices().rbegin(); vertex != graph.vertices().rend(); ++vertex) {
+    if (nodes_.contains(vertex->name())) {
+      for (const Vertex* lender : vertex->borrowed) {
+        nodes_.insert(lender->name());
+      }
     }
   }
 }

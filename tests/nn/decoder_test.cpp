@@ -114,6 +114,12 @@ TEST_CASE("the nodes of a borrowed chain belong to the plan") {
         std::set<std::string>{"stepped", "embedded", "first", "dropped", "second", "normed", "logits", "model"});
 }
 
+TEST_CASE("the node that lends its embedding to a borrowed decoder belongs to the plan") {
+  const std::string owner = "\n  owner: {class: transformer_encoder, from: classes, model_dim: 8, num_layers: 1}";
+  CHECK(with_model(decoder_with("embedding_of: owner") + owner)->plan(false, {"stepped"}).nodes() ==
+        std::set<std::string>{"stepped", "model", "owner"});
+}
+
 TEST_CASE("a model that cannot predict one label at a time is refused, with the reason") {
   CHECK_THROWS_WITH(with_model(chain_with(-1)), ContainsSubstring("'second' (lstm) looks ahead"));
   CHECK_THROWS_WITH(with_model("model: {class: relu, from: encoder}"), ContainsSubstring("starts at 'data'"));
