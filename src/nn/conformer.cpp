@@ -125,6 +125,10 @@ class ConformerEncoder final : public Node {
     build.output(input.with_dim(dim_));
 
     const Options layer = options.child_or_empty("encoder_layer");
+    if (layer.find("conv_norm")) {
+      // The layer's own wins, so nothing reads the options of this one.
+      options.skip("conv_norm");
+    }
     const LayerSettings settings =
         LayerSettings{Inherited::defaults(dim_, 4, build.behavior())}.with(options).with(layer);
     const int64_t num_layers = options.at_least("num_layers", 1);

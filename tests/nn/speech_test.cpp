@@ -198,6 +198,13 @@ TEST_CASE("a Conformer takes a batch without frames") {
   CHECK(net.run(audio, "out", training()).values.sizes() == at::IntArrayRef{0, 8});
 }
 
+TEST_CASE("the conv_norm of a Conformer's layer wins over that of its encoder") {
+  const auto net = test::network(
+      "out: {class: conformer_encoder, from: data, out_dim: 8, num_layers: 1, "
+      "conv_norm: {class: batch_norm, momentum: 0.2}, encoder_layer: {conv_norm: layer_norm}}");
+  CHECK(net.parameter("out.layers.0.conv_block.norm.scale").numel() == 8);
+}
+
 TEST_CASE("mistakes in speech nodes are refused with their cause") {
   const auto [node, cause] = GENERATE(table<std::string, std::string>({
       {"class: conv, out_dim: 4, filter_size: 3, padding: same, groups: 3", "use a divisor of both"},
