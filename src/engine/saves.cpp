@@ -126,6 +126,10 @@ std::optional<Resumable> Saves::find_newest() {
     }
     if (!ranks_.any(!found)) {
       latest_state_ = found->inside_epoch ? std::optional(point) : std::nullopt;
+      if (!found->inside_epoch && ranks_.is_first()) {
+        // A kill just after the checkpoint leaves these behind.
+        run_.remove_states(point.epoch);
+      }
       return found;
     }
   }

@@ -48,7 +48,7 @@ class Saves {
  public:
   Saves(const Settings& settings, const Ranks& ranks) : settings_(settings), run_(*settings.run), ranks_(ranks) {}
 
-  // Warns of newer ones that are damaged or incomplete.
+  // Warns of newer ones that are damaged or incomplete, and deletes the saves that a checkpoint has replaced.
   std::optional<Resumable> find_newest();
 
   bool has_any_after(int64_t epoch) const;

@@ -172,3 +172,10 @@ def test_preloaded_statistics_that_are_not_saved_do_not_move(project):
     project.train(*sets)
     scored = json.loads(project.run("eval", "config.yaml", "--format", "json", sets=sets).stdout)
     assert scored["losses"]["ce"] == project.events("epoch")[-1]["scores"]["dev_loss_ce"]
+
+
+def test_a_resume_deletes_saves_that_a_kill_left_beside_the_last_checkpoint(project):
+    project.train()
+    project.write("run/epoch.002.step-15.state", "")
+    project.train()
+    assert not list((project / "run").glob("*.state"))
