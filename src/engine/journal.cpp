@@ -100,8 +100,9 @@ void Journal::add_epoch(const Position& position, double rate, const Scores& sco
                   {"higher_is_better", Value::list_of(settings_.ranking.higher_is_better)},
                   {"samples", samples}});
   if (tensorboard_) {
+    // At the epoch's last step, since a resume hides everything from the next one on.
     for (const auto& [name, value] : scores) {
-      tensorboard_->add_scalar("epoch/" + name, value, position.step);
+      tensorboard_->add_scalar("epoch/" + name, value, position.step - 1);
     }
   }
   sync();

@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import re
 import signal
 import struct
 import time
@@ -179,3 +180,11 @@ def test_a_resume_deletes_saves_that_a_kill_left_beside_the_last_checkpoint(proj
     project.write("run/epoch.002.step-15.state", "")
     project.train()
     assert not list((project / "run").glob("*.state"))
+
+
+def test_tensorboard_has_an_epochs_scores_before_the_step_that_a_resume_hides(project):
+    project.train("use_tensorboard=true")
+    (file,) = (project / "run/tensorboard").iterdir()
+    # An event's step, then its summary, that one's value and the tag, each after its length.
+    steps = re.findall(rb"\x10(.)\x2a.\x0a.\x0a.epoch/dev_loss_ce", file.read_bytes(), re.DOTALL)
+    assert [step[0] for step in steps] == [9, 19]
