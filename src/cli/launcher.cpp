@@ -55,7 +55,7 @@ class Launcher {
     set_variable("OMP_NUM_THREADS", std::max<int64_t>(1, usable_processors() / count), /*replace=*/false);
 
     sigemptyset(&awaited_);
-    for (const int signal : {SIGCHLD, SIGTERM, SIGINT, SIGTSTP}) {
+    for (const int signal : {SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGTSTP}) {
       sigaddset(&awaited_, signal);
     }
     // If it were ignored, the system would throw the ranks' exit statuses away.

@@ -264,6 +264,15 @@ def test_a_resume_inside_an_epoch_is_exact(project, start, ranks, stop, sets):
     assert project.outcome() == project.outcome("unbroken")
 
 
+def test_a_closed_terminal_saves_and_stops_all_ranks(project, start):
+    # The tests themselves may run under nohup.
+    launcher = start("--nproc", 2, sets=ENDLESS, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL))
+    await_steps(project, launcher).send_signal(signal.SIGHUP)
+    stderr = launcher.communicate(timeout=60)[1]
+    assert launcher.returncode == 128 + signal.SIGTERM, stderr
+    assert list((project / "run").glob("*.rank-1.state"))
+
+
 def test_a_run_goes_on_with_another_number_of_ranks_after_an_epoch(project):
     for epoch, ranks in enumerate([2, 3, 1], start=1):
         train(project, ranks, *PLAIN, f"max_seqs={6 // ranks}", f"num_epochs={epoch}")
