@@ -104,6 +104,11 @@ def test_hdf_output_reads_back(project):
     assert list(map(json.loads, dumped)) == list(map(json.loads, expected))
 
 
+@pytest.mark.parametrize("command", ["forward", "dump-dataset"])
+def test_hdf_output_cannot_be_gzipped(project, command):
+    assert ".gz" in project.run(command, "config.yaml", "--format", "hdf", "--output", "out.gz", status=2).stderr
+
+
 def test_forward_needs_no_training_data(project):
     project.train("num_epochs=1")
     (project / "train.txt").unlink()
