@@ -66,7 +66,8 @@ class Project:
         command = ["prlimit", *limits, RTRAIN] if limits else [RTRAIN]
         command += [*map(str, args), *(word for value in sets for word in ("--set", value))]
         options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **popen}
-        environment = {**os.environ, "OMP_NUM_THREADS": "1", **(env or {})}
+        # Only the CPU repeats a run bit for bit.
+        environment = {**os.environ, "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", **(env or {})}
         return subprocess.Popen(command, cwd=self.folder, env=environment, encoding="utf-8", **options)
 
     def run(self, *args, status=0, stdin="", **options):
@@ -95,7 +96,10 @@ class Project:
 
 
 def wait_until(condition, process):
+    deadline = time.monotonic() + 600
     while not condition():
+        if time.monotonic() > deadline:
+            process.kill()
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.002)
 

@@ -246,7 +246,7 @@ def test_a_mistake_that_all_ranks_find_is_shown_once(project):
     ids=["sigterm", "ctrl-c", "killed-rank", "param-sync"],
 )
 def test_a_resume_inside_an_epoch_is_exact(project, start, ranks, stop, sets):
-    project.write("train.txt", sentences(60 * ranks + 1, seed=1))
+    project.write("train.txt", sentences(200 * ranks + 1, seed=1))  # Ample time to stop it inside epoch 1.
     sets = [*sets, "max_seqs=1", "accum_grad_multiple_step=7"]
     train(project, ranks, *sets, "model=unbroken/epoch")
 

@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import resource
+import statistics
 import time
 from pathlib import Path
 
@@ -126,4 +127,5 @@ def test_memory_and_open_files_level_off_over_5000_steps(project):
     early, late = ([sample for sample in samples if low <= sample[0] < low + 7] for low in (2, 13))
     print(f"resident bytes {max(s[1] for s in early)} then {max(s[1] for s in late)}")
     assert max(sample[1] for sample in late) <= max(sample[1] for sample in early) + (4 << 20)
-    assert max(sample[2] for sample in late) <= max(sample[2] for sample in early) + 2
+    # Medians, since a sample may or may not catch the files that a save holds for a moment.
+    assert statistics.median(s[2] for s in late) <= statistics.median(s[2] for s in early) + 2
