@@ -215,9 +215,6 @@ class Dump {
 
 void check(const DumpRequest& request) {
   const bool is_listing = request.format == "text" || request.format == "jsonl";
-  if (!is_listing && request.format != "text_dict" && request.format != "hdf") {
-    throw InputError("--format {} is unknown; use text, jsonl, text_dict or hdf", request.format);
-  }
   if (!is_listing && (request.batches || request.stats)) {
     throw InputError("--batches and --stats go with --format text or jsonl, not {}", request.format);
   }

@@ -227,7 +227,7 @@ void add_checkpoint(CLI::App& app, Arguments& arguments) {
 
 void add_report(CLI::App& app, Arguments& arguments) {
   CLI::App& command = *app.add_subcommand("report", "Write one HTML page about one run, or several side by side");
-  command.add_option("CONFIG", arguments.files, "The runs' YAML files")->required()->type_name("");
+  command.add_option("CONFIG", arguments.files, "The runs' YAML files or folders")->required()->type_name("");
   add_assignments(command, arguments);
   add_output(command, arguments.output, "In place of standard output");
   command.callback([&] { run_report(arguments.files, arguments.config.assignments, arguments.output); });

@@ -1,7 +1,5 @@
 #include "engine/journal.h"
 
-#include <fmt/ranges.h>
-
 #include "base/json.h"
 #include "base/log.h"
 #include "formats/output_file.h"

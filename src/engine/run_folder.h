@@ -14,7 +14,7 @@
 
 namespace rtrain {
 
-// Of checkpoints, saves inside an epoch, config.json and crash reports. docs/formats.md describes them.
+// Of checkpoints, saves inside an epoch, config.json and crash reports. docs/checkpoints.md describes them.
 constexpr int64_t kFormatVersion = 1;
 
 // Refuses what a later release wrote. RETURNN's files have no version.

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
-#include <set>
-#include <vector>
+#include <string>
 
 #include "data/batch.h"
 #include "engine/learner.h"

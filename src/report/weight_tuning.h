@@ -11,8 +11,6 @@ struct RatedHypothesis {
   // Its score is their weighted sum. All are finite.
   std::vector<double> parts;
   TextMetric::Counts counts;
-
-  bool operator==(const RatedHypothesis&) const = default;
 };
 
 // Not empty. Of hypotheses with equal scores the first wins.
