@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 #include <utf8.h>
 
+#include <algorithm>
 #include <iterator>
+#include <memory>
 
 #include "base/edit_distance.h"
 
@@ -55,7 +57,7 @@ std::vector<std::string_view> split_code_points(std::string_view text) {
 std::vector<std::string_view> split_words(std::string_view text) {
   std::vector<std::string_view> words;
   const char* end = text.data() + text.size();
-  for (const char* at = skip(text.data(), end, true); at < end; at = skip(at, end, true)) {
+  for (const char* at = skip(std::to_address(text.begin()), end, true); at < end; at = skip(at, end, true)) {
     const char* start = at;
     at = skip(at, end, false);
     words.emplace_back(start, at);
@@ -65,7 +67,7 @@ std::vector<std::string_view> split_words(std::string_view text) {
 
 std::string_view trim(std::string_view text) {
   const char* end = text.data() + text.size();
-  const char* start = skip(text.data(), end, true);
+  const char* start = skip(std::to_address(text.begin()), end, true);
   for (const char* before = end; start < end && is_space(utf8::unchecked::prior(before));) {
     end = before;
   }

@@ -13,6 +13,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "formats/format_version.h"
 #include "formats/output_file.h"
 #include "formats/safetensors.h"
 #include "formats/torch_file.h"
@@ -23,7 +24,9 @@ namespace {
 bool is_safetensors(const Path& file) { return file.extension() == ".safetensors"; }
 
 Value read_checkpoint(const Path& file) {
-  return is_safetensors(file) ? read_safetensors(file) : read_torch_file(file);
+  Value content = is_safetensors(file) ? read_safetensors(file) : read_torch_file(file);
+  require_known_format(content, file);
+  return content;
 }
 
 const Value* find_entry(const Value& content, const char* key) {

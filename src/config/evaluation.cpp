@@ -24,7 +24,7 @@ bool is_scalar(const Tree& tree) {
 bool has_operator(std::string_view text) { return text.find_first_of("+-*/^<>=?(") != std::string_view::npos; }
 
 std::string known_names(std::string_view name, const std::vector<std::string>& names) {
-  const std::string near = suggestion(name, names);
+  std::string near = suggestion(name, names);
   if (!near.empty() || names.empty()) {
     return near;
   }

@@ -149,7 +149,8 @@ std::optional<Failure> Model::attempt_in_parts(const Batch& batch, const Pass& p
   for (const std::span<const int64_t> half : {all.first(all.size() / 2), all.subspan(all.size() / 2)}) {
     Pass part = pass;
     part.key = Rng(pass.key).derive(half[0]).next();
-    if ((failure = attempt_in_parts(batch.select(half), part, may_split, work))) {
+    failure = attempt_in_parts(batch.select(half), part, may_split, work);
+    if (failure) {
       break;
     }
   }

@@ -77,14 +77,6 @@ bool is_milestone(int64_t epoch, int64_t latest) {
 
 }  // namespace
 
-void require_known_format(const Value& content, const Path& file) {
-  const Value* version = content.is_dict() ? content.find("format_version") : nullptr;
-  if (version != nullptr && version->is_int() && version->as_int() > kFormatVersion) {
-    throw Error("{} has format version {}, and this rtrain reads up to {}; use a newer one", file, version->as_int(),
-                kFormatVersion);
-  }
-}
-
 std::optional<Cleanup> Cleanup::read(const Options& root) {
   const std::optional<Setting> setting = root.find("cleanup_old_models");
   if (!setting || !setting->is_map()) {

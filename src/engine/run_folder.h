@@ -10,15 +10,10 @@
 #include "base/path.h"
 #include "base/value.h"
 #include "config/options.h"
+#include "formats/format_version.h"
 #include "report/history.h"
 
 namespace rtrain {
-
-// Of checkpoints, saves inside an epoch, config.json and crash reports. docs/checkpoints.md describes them.
-constexpr int64_t kFormatVersion = 1;
-
-// Refuses what a later release wrote. RETURNN's files have no version.
-void require_known_format(const Value& content, const Path& file);
 
 // A save inside an epoch, before the given global step.
 struct StepPoint {

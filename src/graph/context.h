@@ -58,7 +58,7 @@ class Context {
   auto within(const Module& module, const Body& body) {
     enter(module);
     auto result = body();
-    leave(values_of(result));
+    leave(result);
     return result;
   }
 
@@ -67,14 +67,9 @@ class Context {
 
   void enter(const Module& module);
   void leave(const at::Tensor& result);
+  void leave(const Sequences& result) { leave(result.values); }
 
  private:
-  static const at::Tensor& values_of(const at::Tensor& tensor) { return tensor; }
-  static const at::Tensor& values_of(const Sequences& sequences) { return sequences.values; }
-
-  // False for a child without a name, which observers see as its parent.
-  bool innermost_is_observed() const;
-
   std::vector<const Module*> running_;
   std::map<const Parameter*, at::Tensor> narrow_weights_;
 };

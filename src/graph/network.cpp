@@ -74,6 +74,7 @@ std::string with_commas(int64_t number) {
 
 std::string sources_of(const Vertex& vertex) {
   std::vector<std::string> names;
+  names.reserve(vertex.inputs.size());
   for (const Edge* input : vertex.inputs) {
     names.push_back(input->name);
   }

@@ -1,3 +1,4 @@
+#include <ATen/TensorOperators.h>
 #include <string>
 
 #include "graph/logits.h"

@@ -1,3 +1,4 @@
+#include <ATen/TensorOperators.h>
 #include <algorithm>
 #include <string>
 

@@ -1,5 +1,6 @@
 #include "nn/positions.h"
 
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 

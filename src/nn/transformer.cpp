@@ -33,13 +33,12 @@ class TransformerInput final : public Module {
         dropout_{read_dropout_rate(options, "input_dropout", model.dropout.rate)} {
     if (const std::optional<Setting> owner = options.find("embedding_of")) {
       share_embedding(*owner, build);
-    } else if (in_decoder) {
-      add_embedding(build);
-    } else if (options.has("input_embedding") && !options.find("input_embedding")) {
+    } else if (!in_decoder && options.has("input_embedding") && !options.find("input_embedding")) {
       take_as_it_is(options, build);
-    } else if (const Options embedding = options.child_or_empty("input_embedding");
-               embedding.choice("class", {"embedding", "linear"}, "embedding") == "linear") {
-      add_linear(embedding, build);
+    } else if (!in_decoder &&
+               options.child_or_empty("input_embedding").choice("class", {"embedding", "linear"}, "embedding") ==
+                   "linear") {
+      add_linear(options.child("input_embedding"), build);
     } else {
       add_embedding(build);
     }

@@ -58,7 +58,7 @@ at::Tensor with_bias(const at::Tensor& q, const at::Tensor& bias) {
 at::Tensor position_scores(const at::Tensor& q, const RelativePositions& relative) {
   const int64_t length = q.size(2);
   const at::Tensor table = relative.table.narrow(0, relative.table.size(0) / 2 - (length - 1), 2 * length - 1);
-  const at::Tensor by_distance =
+  at::Tensor by_distance =
       with_bias(q, relative.bias_v).matmul(table.to(q.scalar_type()).unflatten(1, {-1, q.size(3)}).permute({1, 2, 0}));
   if (length == 1) {
     return by_distance;

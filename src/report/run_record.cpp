@@ -9,12 +9,11 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "config/config.h"
+#include "formats/format_version.h"
 #include "formats/text_file.h"
 
 namespace rtrain {
 namespace {
-
-constexpr int kConfigFormatVersion = 1;
 
 // Nothing for a key that is missing or null.
 const Value* given(const Value& dict, const char* key) {
@@ -109,9 +108,7 @@ void read_config(RunRecord& run) {
   const std::string text = read_text(file);
   try {
     const Value stored = parse_json(text);
-    if (const int64_t version = stored.at("format_version").as_int(); version != kConfigFormatVersion) {
-      throw InputError("its format has version {}, but this rtrain reads version {}", version, kConfigFormatVersion);
-    }
+    require_known_format(stored, file);
     run.config = stored.at("config").as_dict();
   } catch (const InputError& error) {
     throw InputError("{}: {}", file, error.what());

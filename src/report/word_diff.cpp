@@ -1,6 +1,7 @@
 #include "report/word_diff.h"
 
 #include <algorithm>
+#include <memory>
 #include <string_view>
 #include <vector>
 
@@ -48,7 +49,7 @@ Html with_errors_marked(const std::string& hypothesis, const std::string& refere
       result += html(R"(<mark class="gap" title="missing: {}"></mark>)", meant[j++]);
       continue;
     }
-    const std::string_view space(written_to, said[i].data());
+    const std::string_view space(written_to, std::to_address(said[i].begin()));
     result += is_right ? html("{}{}", space, said[i]) : html("{}<mark>{}</mark>", space, said[i]);
     written_to += space.size() + said[i++].size();
     j += is_paired ? 1 : 0;

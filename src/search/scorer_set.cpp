@@ -1,5 +1,6 @@
 #include "search/scorer_set.h"
 
+#include <ATen/TensorOperators.h>
 #include <ATen/core/List.h>
 #include <ATen/ops/index.h>
 #include <ATen/ops/stack.h>

@@ -167,8 +167,8 @@ TEST_CASE("epoch_wise_filter keeps the fewest shortest sequences that reach the 
   workspace.write("short.txt", "00000\n1\n2222222\n333\n444\n555555555\n66\n77777777\n");
   const auto kept = [&](const std::string& filter, int64_t epoch = 1, const std::string& options = "") {
     std::string digits;
-    for (const std::string& text :
-         texts_of(workspace.train(lines(options + "epoch_wise_filter: " + filter, "short.txt")), epoch)) {
+    const std::string dataset = lines(options + "epoch_wise_filter: " + filter, "short.txt");
+    for (const std::string& text : texts_of(workspace.train(dataset), epoch)) {
       digits += text[0];
     }
     return digits;

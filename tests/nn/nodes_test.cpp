@@ -1,4 +1,5 @@
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/tensor.h>
 
 #include <catch2/catch_test_macros.hpp>

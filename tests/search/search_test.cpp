@@ -1,3 +1,4 @@
+#include <ATen/TensorOperators.h>
 #include <algorithm>
 #include <catch2/catch_approx.hpp>
 #include <catch2/catch_test_macros.hpp>
@@ -198,8 +199,7 @@ TEST_CASE("a source gets the same list alone and in a batch") {
       "out: {class: ctc_search, from: ctc}",
       "out: {class: ctc_search, from: ctc, beam_size: 2}",
       search_with_scorers("ctc_search", "ctc", 3),
-      "flatter: {class: subtract_prior, from: ctc, file: '${folder}/prior.txt'}\n"
-      "out: {class: ctc_search, from: flatter}",
+      "even: {class: subtract_prior, from: ctc, file: '${folder}/prior.txt'}\nout: {class: ctc_search, from: even}",
       "out: {class: rerank, from: hyps, weights: {scores: 1, decoder_score: 1, ctc_score: 0, rnn_score: 1}}",
       "out: {class: sample, from: decoder, prompt: flat, vocab_of: flat, top_k: 1, max_seq_len: 4}",
   })));

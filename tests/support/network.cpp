@@ -1,6 +1,7 @@
 #include "support/network.h"
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/isclose.h>
 #include <ATen/ops/randint.h>
 #include <ATen/ops/randn.h>

@@ -78,7 +78,7 @@ std::vector<FileGroup> groups_in_file(const Setting& setting) {
     throw setting.error("must be a list, or name a .txt or .json file that holds one");
   }
   const std::string text = read_text(file);
-  return located([&] { return file; }, [&] { return groups_in_json(text, file.parent_path()); });
+  return located([&] { return file.string(); }, [&] { return groups_in_json(text, file.parent_path()); });
 }
 
 }  // namespace

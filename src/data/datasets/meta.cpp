@@ -147,10 +147,10 @@ std::vector<Tags> read_tag_lists(const Setting& setting, const std::vector<std::
   }
   const Value pickled = read_pickle_file(file);
   if (!pickled.is_dict()) {
-    return {located([&] { return file; }, [&] { return tags_in(pickled); })};
+    return {located([&] { return file.string(); }, [&] { return tags_in(pickled); })};
   }
   for (const std::string& member : members) {
-    lists.push_back(located([&] { return file; }, [&] { return tags_in(pickled.at(member)); }));
+    lists.push_back(located([&] { return file.string(); }, [&] { return tags_in(pickled.at(member)); }));
   }
   return lists;
 }

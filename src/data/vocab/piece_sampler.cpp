@@ -73,8 +73,8 @@ std::vector<int32_t> PieceSampler::sample(std::string_view text, Rng& rng) const
     return sample_nbest(text, rng);
   }
   const std::string normalized = model_.Normalize(text);
-  std::vector<Unit> units = split_into_units(normalized);
-  return ids_of(is_unigram_ ? sample_lattice(units, rng) : sample_merges(std::move(units), rng));
+  return ids_of(is_unigram_ ? sample_lattice(split_into_units(normalized), rng)
+                            : sample_merges(split_into_units(normalized), rng));
 }
 
 std::vector<PieceSampler::Unit> PieceSampler::split_into_units(std::string_view normalized) const {

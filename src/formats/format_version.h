@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/error.h"
+#include "base/path.h"
+#include "base/value.h"
+
+namespace rtrain {
+
+// Of checkpoints, saves inside an epoch, config.json and crash reports. docs/checkpoints.md describes them.
+constexpr int64_t kFormatVersion = 1;
+
+// Refuses what a later release wrote. RETURNN's files have no version. Not an InputError, which would pass for damage.
+inline void require_known_format(const Value& content, const Path& file) {
+  const Value* version = content.is_dict() ? content.find("format_version") : nullptr;
+  if (version != nullptr && version->is_int() && version->as_int() > kFormatVersion) {
+    throw Error("{} has format version {}, and this rtrain reads up to {}; use a newer one", file, version->as_int(),
+                kFormatVersion);
+  }
+}
+
+}  // namespace rtrain
