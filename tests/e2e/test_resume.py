@@ -188,3 +188,15 @@ def test_tensorboard_has_an_epochs_scores_before_the_step_that_a_resume_hides(pr
     # An event's step, then its summary, that one's value and the tag, each after its length.
     steps = re.findall(rb"\x10(.)\x2a.\x0a.\x0a.epoch/dev_loss_ce", file.read_bytes(), re.DOTALL)
     assert [step[0] for step in steps] == [9, 19]
+
+
+def test_a_resume_reads_nothing_that_was_already_trained_on(project):
+    lines = sentences(1500, seed=1).splitlines(keepends=True)
+    project.write("train.txt", "".join(lines))
+    sets = ["train.seq_ordering=default", "num_epochs=1", "save_interval_steps=350"]
+    expected = unbroken(project, *sets)
+    project.write("train.txt", "".join(lines[:-1]) + "unreadable\n")
+    project.train(*sets, status=2)
+    project.write("train.txt", "unreadable\n" * 1400 + "".join(lines[1400:]))
+    assert "at step 350" in project.train(*sets).stderr
+    assert project.outcome() == expected
