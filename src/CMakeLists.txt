@@ -53,9 +53,9 @@ rtrain_folder(engine -O1 PUBLIC rtrain_data rtrain_report rtrain_nn rtrain_searc
               PRIVATE cpptrace::cpptrace external::indicators)
 rtrain_folder(cli -O1 PUBLIC rtrain_engine)
 
-# The vector loops see no LibTorch header, so they can be built with flags of their own.
+# The vector loops see no LibTorch header, so they can be built with flags of their own. They rely on inlining in every build.
 rtrain_folder(kernels -O3 PUBLIC OpenMP::OpenMP_CXX)
-target_compile_options(rtrain_kernels PRIVATE -fno-math-errno -fno-trapping-math -ffp-contract=fast -Wno-psabi)
+target_compile_options(rtrain_kernels PRIVATE -O3 -fno-math-errno -fno-trapping-math -ffp-contract=fast -Wno-psabi)
 target_link_libraries(rtrain_ops PUBLIC rtrain_kernels)
 
 # Otherwise several of ATen's headers declare every operator there is.
