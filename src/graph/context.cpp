@@ -5,6 +5,14 @@
 #include "graph/module.h"
 
 namespace rtrain {
+namespace {
+
+// False for a child without a name, which observers see as its parent.
+bool innermost_has_own_path(const std::vector<const Module*>& running) {
+  return running.size() < 2 || running[running.size() - 2]->path() != running.back()->path();
+}
+
+}  // namespace
 
 const at::Tensor& Context::weight(const Parameter& parameter) {
   if (parameter.value.scalar_type() == compute_type) {
@@ -23,21 +31,16 @@ std::string Context::running() const { return running_.empty() ? std::string() :
 
 void Context::enter(const Module& module) {
   running_.push_back(&module);
-  if (innermost_is_observed()) {
+  if (observer != nullptr && innermost_has_own_path(running_)) {
     observer->enter(module.path());
   }
 }
 
 void Context::leave(const at::Tensor& result) {
-  if (innermost_is_observed()) {
+  if (observer != nullptr && innermost_has_own_path(running_)) {
     observer->leave(running_.back()->path(), result);
   }
   running_.pop_back();
-}
-
-bool Context::innermost_is_observed() const {
-  return observer != nullptr &&
-         (running_.size() < 2 || running_[running_.size() - 2]->path() != running_.back()->path());
 }
 
 }  // namespace rtrain

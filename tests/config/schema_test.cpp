@@ -97,7 +97,9 @@ TEST_CASE("the schema offers every key of the recipes and reference cases; if no
       const bool is_refused = text_of(file.parent_path() / "case.json").find("\"exit\": 2") != std::string::npos;
       if (file.extension() == ".yaml" && !is_refused) {
         CAPTURE(file.string());
-        CHECK(unoffered_keys(Config::load(file)) == Keys{});
+        const Keys unoffered = unoffered_keys(Config::load(file));
+        CAPTURE(unoffered);
+        CHECK(unoffered.empty());
         ++checked;
       }
     }
