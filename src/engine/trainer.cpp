@@ -73,6 +73,7 @@ class Trainer {
     Step step;
     Agreement agreed;
     Learner::LateOutcome outcome;
+    double seconds = 0;
   };
 
   // Says whether there is anything left to do.
@@ -222,6 +223,7 @@ class Trainer {
     }
     position_.steps_since_update = updates ? 0 : position_.steps_since_update + 1;
     ++position_.step;
+    next.seconds = since_step_.lap();
     pending_ = std::move(next);
     if (profiler_) {
       profiler_->end_step();
@@ -253,7 +255,7 @@ class Trainer {
                                    {"updated", step.updates},
                                    {"num_seqs", pending->agreed.sequences},
                                    {"frames", pending->agreed.frames},
-                                   {"seconds", since_step_.lap()}};
+                                   {"seconds", pending->seconds}};
     reporter_.note_step(line);
     if (outcome.failed) {
       fail_not_finite(step, outcome);
