@@ -1,6 +1,6 @@
 # A Conformer with CTC on strings of spoken digits.
 vars:
-  data: ../data/digits  # made by `scripts/get-data digits data/digits`
+  data: ../data/digits  # made by `scripts/get-data digits`
   width: 144
   vocabulary: {vocab_file: "${data}/words.vocab.gz"}
 

@@ -1,6 +1,6 @@
 # Grapheme to phoneme on the CMU Pronouncing Dictionary: the model of scripts/quickstart.
 vars:
-  data: ../data/cmudict  # made by `scripts/get-data cmudict data/cmudict`
+  data: ../data/cmudict  # made by `scripts/get-data cmudict`
   width: 128
 
 train:

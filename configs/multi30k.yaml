@@ -1,6 +1,6 @@
 # English to German on Multi30k, with a small Transformer.
 vars:
-  data: ../data/multi30k  # made by `scripts/get-data multi30k data/multi30k`
+  data: ../data/multi30k  # made by `scripts/get-data multi30k`
   width: 128
   drop: 0.15
 

@@ -1,6 +1,6 @@
 # A character language model on Shakespeare's plays: 2,000 steps of 12 windows of 64 characters.
 vars:
-  data: ../data/shakespeare  # made by `scripts/get-data shakespeare data/shakespeare`
+  data: ../data/shakespeare  # made by `scripts/get-data shakespeare`
 
 train:
   class: TextWindowsDataset

@@ -74,8 +74,9 @@ endforeach()
 set_source_files_properties(engine/process_groups.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
                             COMPILE_OPTIONS -idirafter${CMAKE_CURRENT_BINARY_DIR}/stand_ins)
 
-# A LibTorch with NCCL defines USE_C10D_NCCL. The matching nccl.h is in conda's prefix, or in a wheel beside pip's torch.
 if(TARGET torch_cuda)
+  set_source_files_properties(ops/recorder.cpp PROPERTIES COMPILE_DEFINITIONS RTRAIN_HAS_CUDA SKIP_PRECOMPILE_HEADERS ON)
+  # A LibTorch with NCCL defines USE_C10D_NCCL. The matching nccl.h is in conda's prefix, or in a wheel beside pip's torch.
   find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${TORCH_INSTALL_PREFIX}/../nvidia/nccl/include ${TORCH_INSTALL_PREFIX}/include)
   if(NCCL_INCLUDE_DIR)
     target_include_directories(rtrain_engine SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})

@@ -87,6 +87,24 @@ std::string excerpt(std::string_view text, size_t limit) {
   return size < text.size() ? result + "..." : result;
 }
 
+std::string as_table(const std::vector<TableRow>& rows, std::string_view alignments) {
+  std::vector<size_t> widths(alignments.size());
+  for (const TableRow& row : rows) {
+    for (size_t i = 0; i < widths.size(); ++i) {
+      widths[i] = std::max(widths[i], row.at(i).size());
+    }
+  }
+  std::string text;
+  for (const TableRow& row : rows) {
+    for (size_t i = 0; i < widths.size(); ++i) {
+      text += alignments[i] == '<' ? fmt::format("{:<{}}  ", row[i], widths[i])
+                                   : fmt::format("{:>{}}  ", row[i], widths[i]);
+    }
+    text.erase(text.find_last_not_of(' ') + 1) += '\n';
+  }
+  return text;
+}
+
 std::string nearest(std::string_view word, const std::vector<std::string>& candidates) {
   std::string best;
   int64_t least = std::max<int64_t>(2, std::ssize(word) / 3) + 1;

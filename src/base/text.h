@@ -23,6 +23,10 @@ std::string_view trim(std::string_view text);
 // At most about `limit` bytes of the text on one line, for a message.
 std::string excerpt(std::string_view text, size_t limit = 60);
 
+// Lines of columns, two spaces apart. `alignments` has a '<' or a '>' for each column.
+using TableRow = std::vector<std::string>;
+std::string as_table(const std::vector<TableRow>& rows, std::string_view alignments);
+
 // The candidate that `word` is most likely a misspelling of, or "" if none is near.
 std::string nearest(std::string_view word, const std::vector<std::string>& candidates);
 // "; did you mean 'x'?", or "" if no candidate is near.

@@ -1,5 +1,6 @@
 #include "base/value.h"
 
+#include <algorithm>
 #include <array>
 
 #include "base/error.h"
@@ -38,6 +39,18 @@ const Value::List& Value::as_list() const { return expect<List>("a list"); }
 Value::List& Value::as_list() { return const_cast<List&>(expect<List>("a list")); }
 const Value::Dict& Value::as_dict() const { return expect<Dict>("a dict"); }
 Value::Dict& Value::as_dict() { return const_cast<Dict&>(expect<Dict>("a dict")); }
+
+std::vector<int64_t> Value::as_ints() const {
+  std::vector<int64_t> numbers(as_list().size());
+  std::ranges::transform(as_list(), numbers.begin(), &Value::as_int);
+  return numbers;
+}
+
+std::vector<std::string> Value::as_strings() const {
+  std::vector<std::string> strings(as_list().size());
+  std::ranges::transform(as_list(), strings.begin(), &Value::as_string);
+  return strings;
+}
 
 const Value* Value::find(const Value& key) const {
   for (const auto& [candidate, value] : as_dict()) {

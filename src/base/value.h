@@ -67,6 +67,9 @@ class Value {
   List& as_list();
   const Dict& as_dict() const;
   Dict& as_dict();
+  // Of a list whose items are all of that kind.
+  std::vector<int64_t> as_ints() const;
+  std::vector<std::string> as_strings() const;
 
   // Linear searches of a dict. `find` gives null for a missing key, `at` throws.
   const Value* find(const Value& key) const;

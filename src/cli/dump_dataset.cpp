@@ -218,9 +218,6 @@ void check(const DumpRequest& request) {
   if (!is_listing && (request.batches || request.stats)) {
     throw InputError("--batches and --stats go with --format text or jsonl, not {}", request.format);
   }
-  if (request.format == "hdf" && (request.output.empty() || request.output.extension() == ".gz")) {
-    throw InputError("--format hdf needs --output FILE, with a name that does not end in .gz");
-  }
 }
 
 }  // namespace

@@ -1,5 +1,4 @@
 #include <CLI/CLI.hpp>
-#include <csignal>
 #include <string>
 #include <vector>
 
@@ -14,6 +13,7 @@
 #include "engine/commands.h"
 #include "engine/failure.h"
 #include "engine/search_commands.h"
+#include "formats/descriptor.h"
 
 namespace rtrain {
 namespace {
@@ -247,8 +247,7 @@ int run(int argc, char** argv) {
   app.require_subcommand(1);
   app.footer(
       "`rtrain COMMAND --help` lists a command's options.\nExit status: 0 done, 1 the run failed, 2 wrong command "
-      "line, "
-      "config or input, 128 + N saved and stopped on signal N.");
+      "line, config or input, 128 + N saved and stopped on signal N.");
   Arguments arguments;
   for (const auto add : {add_train, add_forward, add_eval, add_prior, add_tune, add_dump_dataset, add_check, add_replay,
                          add_checkpoint, add_report, add_schema}) {
@@ -274,7 +273,6 @@ int run(int argc, char** argv) {
 }  // namespace rtrain
 
 int main(int argc, char** argv) {
-  // A file-size limit then makes a write fail with a reason, instead of ending the process.
-  std::signal(SIGXFSZ, SIG_IGN);
+  rtrain::report_file_size_limit_as_error();
   return rtrain::run(argc, argv);
 }

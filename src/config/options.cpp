@@ -114,14 +114,7 @@ std::string Options::get(std::string_view key, const std::string& fallback) cons
 }
 
 int64_t Options::at_least(std::string_view key, int64_t least, std::optional<int64_t> fallback) const {
-  if (falls_back(*this, *node_, key, fallback)) {
-    return *fallback;
-  }
-  const auto number = get<int64_t>(key);
-  if (number < least) {
-    throw error(key, "must be at least {}, but is {}", least, number);
-  }
-  return number;
+  return falls_back(*this, *node_, key, fallback) ? *fallback : at(key).at_least(least);
 }
 
 double Options::between(std::string_view key, double low, double high, std::optional<double> fallback) const {

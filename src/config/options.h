@@ -42,6 +42,9 @@ class Setting {
   template <typename T>
   T as() const;
 
+  // A whole number of at least `least`.
+  int64_t at_least(int64_t least) const;
+
   std::vector<Setting> items() const;
   // The items of a list, or this value alone.
   std::vector<Setting> one_or_many() const;

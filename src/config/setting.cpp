@@ -149,6 +149,14 @@ template std::vector<double> Setting::as() const;
 template std::vector<std::string> Setting::as() const;
 template std::vector<Path> Setting::as() const;
 
+int64_t Setting::at_least(int64_t least) const {
+  const auto number = as<int64_t>();
+  if (number < least) {
+    throw error("must be at least {}, but is {}", least, number);
+  }
+  return number;
+}
+
 std::vector<Setting> Setting::items() const {
   if (!is_list()) {
     throw error("expected a list such as [a, b], found {}", node_->tree().describe());

@@ -14,22 +14,6 @@ Lengths starts_of(const Lengths& lengths) {
   return starts;
 }
 
-std::vector<int64_t> integers_of(const Value& list) {
-  std::vector<int64_t> numbers;
-  for (const Value& item : list.as_list()) {
-    numbers.push_back(item.as_int());
-  }
-  return numbers;
-}
-
-std::vector<std::string> strings_of(const Value& list) {
-  std::vector<std::string> strings;
-  for (const Value& item : list.as_list()) {
-    strings.push_back(item.as_string());
-  }
-  return strings;
-}
-
 Value column_to_value(const Column& column) {
   const Array& values = column.values;
   return Value::Dict{
@@ -40,8 +24,8 @@ Value column_to_value(const Column& column) {
 
 Column column_from_value(const Value& value) {
   const Value& values = value.at("values");
-  const Array flat = values.is_list() ? Array::of(strings_of(values)) : values.as_array();
-  return {flat.reshaped(integers_of(value.at("shape"))), integers_of(value.at("lengths"))};
+  const Array flat = values.is_list() ? Array::of(values.as_strings()) : values.as_array();
+  return {flat.reshaped(value.at("shape").as_ints()), value.at("lengths").as_ints()};
 }
 
 bool is_whole(const Column& column, int64_t sequences) {
@@ -97,8 +81,8 @@ Value Batch::to_value() const {
 
 Batch Batch::from_value(const Value& value) {
   Batch batch;
-  batch.tags = strings_of(value.at("seq_tags"));
-  batch.corpus_indices = integers_of(value.at("corpus_indices"));
+  batch.tags = value.at("seq_tags").as_strings();
+  batch.corpus_indices = value.at("corpus_indices").as_ints();
   batch.next = {value.at("next_position").as_int(), value.at("next_chunk").as_int()};
   batch.progress = value.at("progress").as_number();
   for (const auto& [key, stored] : value.at("data").as_dict()) {

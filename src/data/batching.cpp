@@ -18,13 +18,13 @@ PerKey read_per_key(const std::optional<Setting>& setting, int64_t least) {
   }
   result.where = setting->where();
   if (!setting->is_map()) {
-    result.all = at_least(*setting, least);
+    result.all = setting->at_least(least);
     return result;
   }
   const Options map = setting->options();
   for (const std::string& key : map.keys()) {
     if (const std::optional<Setting> number = map.find(key)) {
-      result.named[key] = at_least(*number, least);
+      result.named[key] = number->at_least(least);
     }
   }
   return result;

@@ -3,8 +3,8 @@
 #include <fmt/ranges.h>
 
 #include "base/text.h"
+#include "config/options.h"
 #include "data/located.h"
-#include "data/notation.h"
 
 namespace rtrain {
 namespace {
@@ -14,7 +14,7 @@ using Axes = std::vector<std::optional<int64_t>>;
 Axes read_axes(const Setting& setting) {
   Axes axes;
   for (const Setting& axis : setting.items()) {
-    axes.push_back(axis.is_null() ? std::nullopt : std::optional(at_least(axis, 0)));
+    axes.push_back(axis.is_null() ? std::nullopt : std::optional(axis.at_least(0)));
   }
   return axes;
 }
@@ -37,7 +37,7 @@ ExternData::Entry ExternData::Entry::read(const Options& entries, const std::str
   Entry entry{.key = key, .where = entries.where(key)};
   entry.sparse = options.maybe<bool>("sparse");
   if (const auto dim = options.find("dim")) {
-    entry.dim = at_least(*dim, 1);
+    entry.dim = dim->at_least(1);
   }
   if (const auto dtype = options.find("dtype")) {
     const auto name = dtype->as<std::string>();

@@ -24,12 +24,19 @@ Array label_names(const Field& field) {
   return Array::of(std::move(names));
 }
 
+Path checked_name(const Path& file) {
+  if (file.empty() || file.extension() == ".gz") {
+    throw InputError("--format hdf needs --output FILE, with a name that does not end in .gz");
+  }
+  return file;
+}
+
 std::string place_of(const std::string& key) { return key == "data" ? "inputs" : "targets/data/" + key; }
 
 }  // namespace
 
 struct HdfExampleWriter::State {
-  explicit State(const Path& file) : writer(file) {}
+  explicit State(const Path& file) : writer(checked_name(file)) {}
 
   void declare(const std::string& key, const Field& field) {
     if (key.empty() || key == "." || key.find('/') != std::string::npos) {

@@ -6,8 +6,6 @@
 #include <string_view>
 #include <vector>
 
-#include "config/options.h"
-
 // The small notations inside dataset options, such as "laplace:.1000:2" and "1-5".
 namespace rtrain {
 
@@ -26,14 +24,6 @@ inline std::optional<int64_t> parse_count(std::string_view text) {
   int64_t count = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), count);
   return error == std::errc{} && end == text.end() && count >= 1 ? std::optional(count) : std::nullopt;
-}
-
-inline int64_t at_least(const Setting& setting, int64_t least) {
-  const auto number = setting.as<int64_t>();
-  if (number < least) {
-    throw setting.error("is {}, but must be at least {}", number, least);
-  }
-  return number;
 }
 
 }  // namespace rtrain

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "data/notation.h"
+#include "config/options.h"
 #include "data/tag_set.h"
 
 namespace rtrain {
@@ -11,7 +11,7 @@ namespace {
 
 int64_t read_count(const OrderingOptions& options, std::string_view key) {
   const std::optional<Setting> setting = options.find(key);
-  return setting ? at_least(*setting, 1) : 1;
+  return setting ? setting->at_least(1) : 1;
 }
 
 Indices first_of_each_tag(const Indices& items, const Corpus& corpus) {
@@ -55,7 +55,7 @@ Ordering::Ordering(const OrderingOptions& options, bool has_members)
     throw options.find("repeat_epoch")->error("does not go with partition_epoch; keep one of them");
   }
   if (const auto setting = options.find("fixed_random_seed")) {
-    fixed_seed_ = at_least(*setting, 0);
+    fixed_seed_ = setting->at_least(0);
   }
   if (const auto setting = options.find("unique_seq_tags")) {
     unique_tags_ = setting->as<bool>();

@@ -27,13 +27,12 @@ Value spec_to_value(const Spec& spec) {
 
 Spec spec_from_value(const Value& value) {
   Spec spec{.kind = static_cast<Spec::Kind>(value.at("kind").as_int()),
+            .frame_shape = value.at("frame_shape").as_ints(),
             .has_time = value.at("has_time").as_bool(),
             .classes = unless_null(value.at("classes")),
             .bos_label = unless_null(value.at("bos_label")),
             .eos_label = unless_null(value.at("eos_label"))};
-  for (const Value& size : value.at("frame_shape").as_list()) {
-    spec.frame_shape.push_back(size.as_int());
-  }
+
   if (const auto labels = std::make_shared<Value::List>(value.at("labels").as_list()); !labels->empty()) {
     spec.label_name = [labels](int64_t id) { return labels->at(id).as_string(); };
   }
@@ -55,9 +54,7 @@ CrashCase CrashCase::read(const Path& folder) {
     crash.pass = {content.at("training").as_bool(), content.at("epoch").as_int(), content.at("step").as_int(),
                   static_cast<uint64_t>(content.at("key").as_int())};
     crash.with_losses = content.at("with_losses").as_bool();
-    for (const Value& name : content.at("values").as_list()) {
-      crash.values.push_back(name.as_string());
-    }
+    crash.values = content.at("values").as_strings();
     crash.device = content.at("device").as_string();
     crash.config_file = content.at("config_file").as_string();
     crash.config = parse_json(content.at("config").as_string());

@@ -3,6 +3,7 @@
 #include <ATen/Context.h>
 #include <ATen/DeviceAccelerator.h>
 #include <ATen/Parallel.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/full.h>
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
@@ -12,6 +13,7 @@
 #include <mutex>
 
 #include "base/error.h"
+#include "graph/stack_graphs.h"
 #include "ops/allocator.h"
 #include "ops/attention.h"
 #include "ops/transfer.h"
@@ -35,6 +37,23 @@ at::Device choose(const std::string& name, const RankPlace& place) {
   return {at::kCUDA, static_cast<at::DeviceIndex>(index)};
 }
 
+// Pinned buffers are used again and never freed: once a kernel has failed, freeing one would abort the process before
+// its crash report is written.
+std::vector<at::Tensor>& spare_pinned_buffers() {
+  static auto* const buffers = new std::vector<at::Tensor>;
+  return *buffers;
+}
+
+at::Tensor pinned_like(const at::Tensor& numbers) {
+  std::vector<at::Tensor>& spares = spare_pinned_buffers();
+  if (spares.empty() || spares.back().sizes() != numbers.sizes()) {
+    return at::empty(numbers.sizes(), numbers.options().device(at::kCPU).pinned_memory(true));
+  }
+  at::Tensor buffer = std::move(spares.back());
+  spares.pop_back();
+  return buffer;
+}
+
 int64_t peak_resident_bytes() {
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
@@ -43,10 +62,37 @@ int64_t peak_resident_bytes() {
 
 }  // namespace
 
+// Uploads on a stream of its own. It orders the reuse of memory by events rather than by record_stream, after which
+// freeing a tensor would abort the process once a kernel has failed.
+class Device::Copier {
+ public:
+  explicit Copier(at::Device device)
+      : stream_(c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device)),
+        copied_(device.type()),
+        freed_ones_read_(device.type()) {}
+
+  std::vector<at::Tensor> upload(const std::function<std::vector<at::Tensor>()>& copy) {
+    const c10::Stream computing = at::accelerator::getCurrentStream(stream_.device_index());
+    const c10::StreamGuard guard(stream_);
+    freed_ones_read_.block(stream_);
+    latest_ = copy();
+    freed_ones_read_.record(computing);
+    copied_.record(stream_);
+    copied_.block(computing);
+    return latest_;
+  }
+
+ private:
+  c10::Stream stream_;
+  c10::Event copied_, freed_ones_read_;
+  // Kept until the next upload is under way, which thus cannot get their memory.
+  std::vector<at::Tensor> latest_;
+};
+
 Device::Device(const DeviceSettings& settings, const RankPlace& place)
     : device_(choose(settings.name, place)),
       compute_type_(scalar_type_of(dtype_named(settings.precision))),
-      precision_(settings.precision) {
+      settings_(settings) {
   if (settings.threads > 0) {
     at::set_num_threads(static_cast<int>(settings.threads));
   }
@@ -58,9 +104,11 @@ Device::Device(const DeviceSettings& settings, const RankPlace& place)
   at::accelerator::setDeviceIndex(device_.index());
   at::globalContext().setAllowTF32CuBLAS(settings.tf32);
   at::globalContext().setAllowTF32CuDNN(settings.tf32);
+  // cuDNN's attention plans anew for each shape, and nearly every batch has a new one.
+  at::globalContext().setSDPUseCuDNN(false);
   ops::use_variable_length_attention(settings.variable_length_attention);
   if (settings.copy_stream) {
-    copy_stream_ = c10::impl::VirtualGuardImpl(device_.type()).getStreamFromGlobalPool(device_);
+    copier_ = std::make_shared<Copier>(device_);
   }
 }
 
@@ -68,7 +116,14 @@ at::Tensor Device::scalar(double value) const { return at::full({}, value, at::d
 
 std::string Device::describe() const {
   const std::string threads = device_.is_cpu() ? fmt::format(", {} threads", at::get_num_threads()) : "";
-  return fmt::format("{}{}, {}", device_.str(), threads, precision_);
+  return fmt::format("{}{}, {}", device_.str(), threads, settings_.precision);
+}
+
+std::shared_ptr<StackGraphs> Device::make_graphs() const {
+  if (!settings_.graphs || device_.is_cpu()) {
+    return nullptr;
+  }
+  return std::make_shared<StackGraphs>([device = device_] { return ops::cuda_recorder(device); }, settings_.max_graphs);
 }
 
 void Device::seed(uint64_t key) const {
@@ -80,19 +135,7 @@ void Device::seed(uint64_t key) const {
 }
 
 std::vector<at::Tensor> Device::upload(const std::function<std::vector<at::Tensor>()>& copy) const {
-  if (!copy_stream_) {
-    return copy();
-  }
-  const c10::Stream computing = at::accelerator::getCurrentStream(device_.index());
-  const c10::StreamGuard guard(*copy_stream_);
-  std::vector<at::Tensor> tensors = copy();
-  c10::Event copied(device_.type());
-  copied.record(*copy_stream_);
-  copied.block(computing);
-  for (const at::Tensor& tensor : tensors) {
-    tensor.record_stream(computing);
-  }
-  return tensors;
+  return copier_ ? copier_->upload(copy) : copy();
 }
 
 void Device::synchronize() const {
@@ -132,10 +175,16 @@ Value Device::memory() const {
 
 LateRead::LateRead(const at::Tensor& numbers) : host_(numbers) {
   if (!numbers.is_cpu()) {
-    host_ = at::full(numbers.sizes(), kNotArrived, numbers.options().device(at::kCPU).pinned_memory(true));
+    host_ = pinned_like(numbers).fill_(kNotArrived);
     host_.copy_(numbers, /*non_blocking=*/true);
     arrived_.emplace(numbers.device().type());
     arrived_->record(at::accelerator::getCurrentStream(numbers.device().index()));
+  }
+}
+
+LateRead::~LateRead() {
+  if (arrived_) {
+    spare_pinned_buffers().push_back(host_);
   }
 }
 

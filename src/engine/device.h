@@ -4,6 +4,7 @@
 #include <c10/core/Event.h>
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,6 +14,8 @@
 #include "engine/settings.h"
 
 namespace rtrain {
+
+class StackGraphs;
 
 // Where and how the numbers are computed. Everything that differs between the CPU and CUDA is here or in ops.
 class Device {
@@ -25,6 +28,8 @@ class Device {
   // "cpu, 2 threads, float32"
   std::string describe() const;
 
+  // Null unless the settings ask for CUDA graphs and this is a GPU.
+  std::shared_ptr<StackGraphs> make_graphs() const;
   // Keys LibTorch's generators, from which dropout draws.
   void seed(uint64_t key) const;
   // Runs `copy`, which sends tensors to the device, beside the computation if the settings ask for that.
@@ -38,16 +43,22 @@ class Device {
   Value memory() const;
 
  private:
+  class Copier;
+
   at::Device device_ = at::kCPU;
   at::ScalarType compute_type_;
-  std::string precision_;
-  std::optional<c10::Stream> copy_stream_;
+  DeviceSettings settings_;
+  std::shared_ptr<Copier> copier_;
 };
 
 // Numbers on their way to the host. Reading them a step later does not stall the device.
 class LateRead {
  public:
   explicit LateRead(const at::Tensor& numbers);
+  LateRead(const LateRead&) = delete;
+  LateRead& operator=(const LateRead&) = delete;
+  ~LateRead();
+
   std::vector<double> get() const;
 
  private:

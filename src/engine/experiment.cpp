@@ -234,8 +234,7 @@ std::vector<NamedParameter> Experiment::load_for_training(const Checkpoint* chec
     if (!is_fixed(named) && std::ranges::count(saved, named.name, &NamedParameter::name) == 0) {
       throw InputError(
           "only a search uses the node '{}', so it is not trained; give it weights by an entry of preload_from_files "
-          "with "
-          "`init_for_train: always`",
+          "with `init_for_train: always`",
           named.node);
     }
   }

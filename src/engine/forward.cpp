@@ -257,9 +257,6 @@ std::unique_ptr<ResultWriter> make_writer(const Experiment& experiment, const Fo
   const bool is_text = outputs.size() == 1 && outputs[0].has_text();
   const std::string format = !request.format.empty() ? request.format : is_text ? "text" : "jsonl";
   if (format == "hdf") {
-    if (request.output.empty() || request.output.extension() == ".gz") {
-      throw InputError("--format hdf needs --output FILE, with a name that does not end in .gz");
-    }
     return std::make_unique<HdfResultWriter>(std::move(outputs), request.output);
   }
   if (format != "jsonl" && !is_text) {

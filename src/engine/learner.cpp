@@ -3,6 +3,7 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/_amp_update_scale.h>
+#include <ATen/ops/_foreach_add.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/where.h>
@@ -80,6 +81,7 @@ Learner::Learner(const Experiment& experiment, const Ranks& ranks, std::vector<N
       plan_(model_.network().plan(true, {})),
       saved_(std::move(saved)),
       trained_(those(saved_, is_trainable)),
+      buffers_(values_of(those(saved_, is_buffer))),
       weights_(values_of(trained_)),
       waiting_(weights_.size()),
       optimizer_(*settings_.optimizer, trained_),
@@ -169,10 +171,17 @@ void Learner::add_gradients(const at::Tensor& objective, bool overlap) {
       gradients[i] = exclusively_owned(std::move(gradients[i]));
     }
   }
+  std::vector<at::Tensor> sums, terms;
   for (size_t i = 0; i < gradients.size(); ++i) {
-    if (gradients[i].defined()) {
-      waiting_[i] = waiting_[i].defined() ? waiting_[i].add_(gradients[i]) : gradients[i];
+    if (!waiting_[i].defined()) {
+      waiting_[i] = gradients[i];
+    } else if (gradients[i].defined()) {
+      sums.push_back(waiting_[i]);
+      terms.push_back(gradients[i]);
     }
+  }
+  if (!sums.empty()) {
+    at::_foreach_add_(sums, terms);
   }
 }
 
@@ -200,8 +209,7 @@ Learner::LateOutcome Learner::finish(const Step& step, const Backward& backward)
 
   for (const auto& [buffer, target, momentum] : backward.buffer_updates) {
     // Statistics that no checkpoint holds must stay as they were preloaded.
-    if (std::ranges::any_of(saved_,
-                            [&](const NamedParameter& named) { return named.parameter->value.is_same(buffer); })) {
+    if (std::ranges::any_of(buffers_, [&](const at::Tensor& saved) { return saved.is_same(buffer); })) {
       buffer.copy_(at::where(halted_ > 0, buffer, buffer.lerp(target, momentum)));
     }
   }
@@ -257,7 +265,7 @@ void Learner::update(const Step& step, const std::vector<at::Tensor>& gradients,
 void Learner::end_epoch() {
   std::ranges::fill(waiting_, at::Tensor());
   // In double precision, what is already the same on all ranks stays exactly as it is.
-  average_over_ranks(values_of(those(saved_, is_buffer)), at::kDouble);
+  average_over_ranks(buffers_, at::kDouble);
   if (settings_.parameter_sync_steps) {
     average_over_ranks(weights_, at::kDouble);
     average_over_ranks(average_, at::kDouble);

@@ -75,6 +75,7 @@ class Learner {
   const Ranks& ranks_;
   Plan plan_;
   std::vector<NamedParameter> saved_, trained_;
+  std::vector<at::Tensor> buffers_;
   // These three have an entry for each trained parameter; the last is empty without a moving average.
   std::vector<at::Tensor> weights_, waiting_, average_;
   Optimizer optimizer_;

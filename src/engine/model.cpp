@@ -82,7 +82,10 @@ std::optional<std::string> find_invalid_label(const Batch& batch, const std::str
 }
 
 Model::Model(const Options& root, Specs specs, Device device)
-    : specs_(std::move(specs)), device_(std::move(device)), network_(root, specs_, all_classes()) {}
+    : specs_(std::move(specs)),
+      device_(std::move(device)),
+      network_(root, specs_, all_classes()),
+      graphs_(device_.make_graphs()) {}
 
 Results Model::run(const Plan& plan, const Batch& batch, Context& context) const {
   const std::vector<at::Tensor> tensors = device_.upload([&] {
@@ -125,6 +128,7 @@ std::optional<Failure> Model::attempt_in_parts(const Batch& batch, const Pass& p
     context.compute_type = device_.compute_type();
     context.rng = Rng(pass.key);
     context.observer = pass.observer;
+    context.graphs = graphs_.get();
     device_.seed(pass.key);
     failure = attempt([&] { work(batch, context); });
     if (!failure) {

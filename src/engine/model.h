@@ -38,6 +38,8 @@ class Model {
   const Network& network() const { return network_; }
   const Specs& specs() const { return specs_; }
   const Device& device() const { return device_; }
+  // In place of the device's own.
+  void use_graphs(std::shared_ptr<StackGraphs> graphs) { graphs_ = std::move(graphs); }
 
   // Refuses invalid labels in the keys that the plan reads.
   Results run(const Plan& plan, const Batch& batch, Context& context) const;
@@ -54,6 +56,7 @@ class Model {
   Specs specs_;
   Device device_;
   Network network_;
+  std::shared_ptr<StackGraphs> graphs_;
 };
 
 }  // namespace rtrain

@@ -128,12 +128,7 @@ class Replay {
   static Config open_config(const CrashCase& crash) {
     Config config = Config::parse(to_json(crash.config), crash.config_file);
     config.set_dims([specs = crash.specs](const std::string& key) -> std::optional<int64_t> {
-      const auto found = specs.find(key);
-      if (found == specs.end()) {
-        return std::nullopt;
-      }
-      const Spec& spec = found->second;
-      return spec.classes || spec.frame_shape.empty() ? spec.classes : spec.dim();
+      return specs.contains(key) ? specs.at(key).classes_or_dim() : std::nullopt;
     });
     return config;
   }

@@ -130,6 +130,8 @@ DeviceSettings DeviceSettings::read(const Options& root) {
   device.tf32 = cuda.get("tf32", false);
   device.copy_stream = cuda.get("copy_stream", false);
   device.variable_length_attention = cuda.get("variable_length_attention", false);
+  device.graphs = cuda.get("graphs", false);
+  device.max_graphs = cuda.at_least("max_graphs", 1, 128);
   return device;
 }
 

@@ -30,6 +30,8 @@ struct DeviceSettings {
   bool tf32 = false;
   bool copy_stream = false;
   bool variable_length_attention = false;
+  bool graphs = false;
+  int64_t max_graphs = 0;
 };
 
 struct OptimizerSettings {

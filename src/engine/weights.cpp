@@ -8,16 +8,13 @@
 #include <ranges>
 
 #include "base/log.h"
-#include "formats/safetensors.h"
-#include "formats/torch_file.h"
+#include "formats/checkpoint_file.h"
 #include "ops/transfer.h"
 
 namespace rtrain {
 namespace {
 
 using Tensors = std::map<std::string, Array>;
-
-bool is_safetensors(const Path& file) { return file.extension() == ".safetensors"; }
 
 Tensors tensors_in(const Value& dict, const std::string& prefix = {}) {
   Tensors tensors;
@@ -83,11 +80,11 @@ std::set<std::string> assign(const std::vector<NamedParameter>& parameters, cons
 }  // namespace
 
 Checkpoint Checkpoint::read(const Path& file) {
-  Checkpoint checkpoint{file, is_safetensors(file) ? read_safetensors(file) : read_torch_file(file)};
+  Checkpoint checkpoint{file, read_checkpoint_file(file)};
   if (!checkpoint.content.is_dict()) {
     throw InputError("{}: a checkpoint is a dict, but this is {}", file, checkpoint.content.kind());
   }
-  require_known_format(checkpoint.content, file);
+
   return checkpoint;
 }
 

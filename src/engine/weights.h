@@ -13,7 +13,6 @@
 namespace rtrain {
 
 struct Checkpoint {
-  // A file of torch.save, or safetensors if its name ends so.
   static Checkpoint read(const Path& file);
 
   // The dict under `key`; safetensors have no keys.

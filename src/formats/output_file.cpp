@@ -106,12 +106,6 @@ void PendingFile::commit() {
   Descriptor::for_writing(target_.parent_path(), O_RDONLY | O_DIRECTORY, name_).sync();
 }
 
-void replace_atomically(const Path& file, const std::function<void(const Path& temporary)>& write) {
-  PendingFile pending(file);
-  write(pending.temporary());
-  pending.commit();
-}
-
 void write_file(const Path& file, std::string_view bytes) {
   OutputFile output(file);
   output.write(bytes);

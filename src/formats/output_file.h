@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <string_view>
 
@@ -9,7 +8,8 @@
 // Files that are whole or absent. A failure is an Error with the file's name and the system's reason.
 namespace rtrain {
 
-// An empty temporary file that `commit` turns into `file`, and that is removed otherwise. Makes missing folders.
+// An empty temporary file that `commit` syncs and renames to `file`, and that is removed otherwise. Its name is `file`
+// plus ".tmp", so that a later attempt replaces what a killed one left. Makes missing folders.
 class PendingFile {
  public:
   explicit PendingFile(const Path& file);
@@ -26,9 +26,6 @@ class PendingFile {
   Path temporary_;
 };
 
-// Lets `write` fill a temporary file beside `file`, syncs it, renames it to `file` and syncs the folder.
-// The temporary name is `file` plus ".tmp", so that a later attempt replaces what a killed one left.
-void replace_atomically(const Path& file, const std::function<void(const Path& temporary)>& write);
 void write_file(const Path& file, std::string_view bytes);
 
 // A stream of results: standard output for an empty path, gzipped if the name ends in .gz.

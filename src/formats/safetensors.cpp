@@ -49,10 +49,7 @@ Entry parse_entry(const std::string& name, const Value& description) {
   if (type == kTypeNames.end()) {
     throw InputError("'{}' has the type {}, which is not supported", excerpt(name), excerpt(type_name));
   }
-  Shape shape;
-  for (const Value& size : description.at("shape").as_list()) {
-    shape.push_back(size.as_int());
-  }
+  const Shape shape = description.at("shape").as_ints();
   if (shape.size() > limits::kAxes) {
     throw InputError("'{}' has {} axes; the limit is {}", excerpt(name), shape.size(), limits::kAxes);
   }

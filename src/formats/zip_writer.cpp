@@ -91,24 +91,24 @@ bool add_member(zip_t* zip, const ZipMember& member) {
 }  // namespace
 
 void write_zip_file(const Path& file, const std::vector<ZipMember>& members) {
-  replace_atomically(file, [&](const Path& temporary) {
-    Sink sink(temporary, file);
-    zip_source_t* source = zip_source_function_create(&Sink::dispatch, &sink, nullptr);
-    zip_t* zip = zip_open_from_source(source, ZIP_CREATE | ZIP_TRUNCATE, nullptr);
-    if (zip == nullptr) {
-      zip_source_free(source);
-      throw Error("cannot write {}: libzip does not start an archive", file);
-    }
-    bool added = true;
-    for (const ZipMember& member : members) {
-      added = added && add_member(zip, member);
-    }
-    if (!added || zip_close(zip) != 0) {
-      const std::string reason = sink.error_number() != 0 ? system_reason(sink.error_number()) : zip_strerror(zip);
-      zip_discard(zip);
-      throw Error("cannot write {}: {}", file, reason);
-    }
-  });
+  PendingFile pending(file);
+  Sink sink(pending.temporary(), file);
+  zip_source_t* source = zip_source_function_create(&Sink::dispatch, &sink, nullptr);
+  zip_t* zip = zip_open_from_source(source, ZIP_CREATE | ZIP_TRUNCATE, nullptr);
+  if (zip == nullptr) {
+    zip_source_free(source);
+    throw Error("cannot write {}: libzip does not start an archive", file);
+  }
+  bool added = true;
+  for (const ZipMember& member : members) {
+    added = added && add_member(zip, member);
+  }
+  if (!added || zip_close(zip) != 0) {
+    const std::string reason = sink.error_number() != 0 ? system_reason(sink.error_number()) : zip_strerror(zip);
+    zip_discard(zip);
+    throw Error("cannot write {}: {}", file, reason);
+  }
+  pending.commit();
 }
 
 }  // namespace rtrain

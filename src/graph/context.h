@@ -12,6 +12,7 @@
 namespace rtrain {
 
 class Module;
+class StackGraphs;
 struct Parameter;
 
 // Watches modules run: the profiler, and the search for the first inf or nan.
@@ -39,6 +40,12 @@ class Context {
     std::string message;
   };
 
+  // The node that the plan is running, and for each of its outputs whether anything reads it.
+  struct Turn {
+    const Module* node = nullptr;
+    std::vector<bool> is_read;
+  };
+
   bool training = false;
   int64_t global_step = 0;
   // The type of activations. Norms and losses compute in float32 whatever it is.
@@ -46,6 +53,11 @@ class Context {
   // For draws on the host. Dropout is keyed by LibTorch's generator, which the engine seeds for each step.
   Rng rng{0};
   Observer* observer = nullptr;
+  // Null unless CUDA graphs are on.
+  StackGraphs* graphs = nullptr;
+  Turn turn;
+  // While a stack runs on a filled-up batch: float32 [rows, 1], 1 for the batch's own rows and 0 for the fillers.
+  at::Tensor real_rows;
 
   std::vector<BufferUpdate> buffer_updates;
   std::vector<Notice> notices;

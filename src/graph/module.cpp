@@ -1,6 +1,8 @@
 #include "graph/module.h"
 
+#include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <span>
 
 namespace rtrain {
@@ -27,6 +29,18 @@ Initializer glorot(double scale) {
 }
 
 }  // namespace init
+
+std::vector<Parameter*> Module::all_parameters() const {
+  std::vector<Parameter*> all;
+  all.reserve(parameters_.size());
+  for (const auto& [name, parameter] : parameters_) {
+    all.push_back(parameter.get());
+  }
+  for (const auto& [name, child] : children_) {
+    std::ranges::copy(child->all_parameters(), std::back_inserter(all));
+  }
+  return all;
+}
 
 const Parameter* Module::add_parameter(std::string name, Shape shape, Initializer initializer) {
   auto parameter = std::make_unique<Parameter>();

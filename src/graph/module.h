@@ -43,6 +43,8 @@ class Module {
   const std::string& class_name() const { return class_name_; }
   // Dotted, from the node's name down. Set when the network is complete.
   const std::string& path() const { return path_; }
+  // Its own and those of the modules within it, without any that are shared from elsewhere.
+  std::vector<Parameter*> all_parameters() const;
 
  protected:
   const Parameter* add_parameter(std::string name, Shape shape, Initializer initializer);

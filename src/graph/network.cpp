@@ -4,8 +4,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
 
+#include "base/text.h"
 #include "graph/graph.h"
 #include "graph/schedule.h"
 
@@ -66,8 +66,6 @@ class ModuleTree {
 
 namespace {
 
-using Row = std::array<std::string, 5>;
-
 std::string with_commas(int64_t number) {
   return number < 1000 ? std::to_string(number) : fmt::format("{},{:03}", with_commas(number / 1000), number % 1000);
 }
@@ -84,23 +82,6 @@ std::string sources_of(const Vertex& vertex) {
     }
   }
   return fmt::format("{}", fmt::join(names, ", "));
-}
-
-std::string as_table(const std::vector<Row>& rows) {
-  std::array<size_t, 5> widths{};
-  for (const Row& row : rows) {
-    for (size_t column = 0; column < row.size(); ++column) {
-      widths[column] = std::max(widths[column], row[column].size());
-    }
-  }
-  std::string text;
-  for (const Row& row : rows) {
-    text += fmt::format("{:{}}  {:{}}  {:{}}  {:{}}  {:>{}}", row[0], widths[0], row[1], widths[1], row[2], widths[2],
-                        row[3], widths[3], row[4], widths[4]);
-    text.erase(text.find_last_not_of(' ') + 1);
-    text += '\n';
-  }
-  return text;
 }
 
 }  // namespace
@@ -171,7 +152,7 @@ std::string Network::describe() const {
     total += count;
   }
 
-  std::vector<Row> rows = {{"node", "class", "from", "value", "parameters"}};
+  std::vector<TableRow> rows = {{"node", "class", "from", "value", "parameters"}};
   for (const Edge& edge : state_->graph.edges()) {
     if (edge.source == nullptr) {
       rows.push_back({edge.name, "(data)", "", edge.spec.describe(), ""});
@@ -185,7 +166,7 @@ std::string Network::describe() const {
                     count == 0 ? "" : frozen + with_commas(count)});
   }
   rows.push_back({"total", "", "", "", with_commas(total)});
-  return as_table(rows);
+  return as_table(rows, "<<<<>");
 }
 
 }  // namespace rtrain

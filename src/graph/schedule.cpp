@@ -84,7 +84,8 @@ void Schedule::place_releases(std::vector<int> readers) {
       }
     }
     for (const Edge* output : step.vertex->outputs) {
-      if (readers[output->id] == 0) {
+      step.is_read.push_back(readers[output->id] > 0);
+      if (!step.is_read.back()) {
         step.releases.push_back(output);
       }
     }
@@ -97,6 +98,7 @@ Outputs Schedule::run_step(const Step& step, const Inputs& inputs, Context& cont
   const c10::AutoGradMode gradients(c10::GradMode::is_enabled() && !only_reported);
 
   Outputs outputs;
+  context.turn = {&node, step.is_read};
   context.enter(node);
   if (step.stops_at_hidden != nullptr) {
     outputs = step.stops_at_hidden->forward_to_hidden(inputs, context);

@@ -28,6 +28,8 @@ class Schedule {
     // Set on the two sides of a fused output layer, see logits.h.
     const LogitsSource* stops_at_hidden = nullptr;
     const LogitsSource* takes_hidden_of = nullptr;
+    // For each output.
+    std::vector<bool> is_read{};
     // What no later step needs.
     std::vector<const Edge*> releases{};
   };

@@ -37,6 +37,8 @@ struct Spec {
   std::optional<int64_t> eos_label{};
 
   int64_t dim() const { return frame_shape.back(); }
+  // What dim(KEY) gives.
+  std::optional<int64_t> classes_or_dim() const { return classes || frame_shape.empty() ? classes : dim(); }
   // The same sequences as floats with `dim` features.
   Spec with_dim(int64_t dim) const { return {.frame_shape = {dim}, .has_time = has_time, .nesting = nesting}; }
   // "float [T, 80]", "labels(500) [T]"

@@ -45,13 +45,20 @@ at::Tensor BatchNorm::forward(const at::Tensor& x, bool then_swish, Context& con
       norm.beta = beta_->value;
     }
     // A batch without frames has no statistics.
-    if (context.training && x.size(0) > 0) {
+    if (!context.training || x.size(0) == 0) {
+      return ops::batch_norm(x, norm);
+    }
+    at::Tensor y;
+    if (context.real_rows.defined()) {
+      y = ops::batch_norm_by_real_rows(x, context.real_rows, norm);
+    } else {
       norm.moments = ops::batch_moments(x);
       norm.from_batch = true;
-      context.buffer_updates.push_back({running_mean_->value, norm.moments.mean, momentum_});
-      context.buffer_updates.push_back({running_variance_->value, norm.moments.variance, momentum_});
+      y = ops::batch_norm(x, norm);
     }
-    return ops::batch_norm(x, norm);
+    context.buffer_updates.push_back({running_mean_->value, norm.moments.mean, momentum_});
+    context.buffer_updates.push_back({running_variance_->value, norm.moments.variance, momentum_});
+    return y;
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "graph/stack_graphs.h"
 #include "nn/attention.h"
 #include "nn/batch_norm.h"
 #include "nn/class_groups.h"
@@ -140,7 +141,12 @@ class ConformerEncoder final : public Node {
   }
 
   Outputs forward(const Inputs& inputs, Context& context) const override {
-    Outputs outputs{embed(inputs[0], context)};
+    return run_stack(*this, std::bind_front(&ConformerEncoder::run_layers, this), {embed(inputs[0], context)}, context);
+  }
+
+ private:
+  Outputs run_layers(const Inputs& embedded, Context& context) const {
+    Outputs outputs = embedded;
     for (const ConformerLayer* layer : layers_) {
       outputs.push_back(layer->forward(outputs.back(), context));
     }
@@ -148,7 +154,6 @@ class ConformerEncoder final : public Node {
     return outputs;
   }
 
- private:
   void add_input_layers(const Options& options, int64_t in_dim, const Behavior& behavior) {
     if (const std::optional<Setting> setting = options.find("input_layer")) {
       const Options layer = setting->options();

@@ -22,21 +22,13 @@ struct StageSettings {
   ops::Activation activation;
 };
 
-int64_t read_size(const Setting& setting) {
-  const auto size = setting.as<int64_t>();
-  if (size < 1) {
-    throw setting.error("is {}, but must be at least 1", size);
-  }
-  return size;
-}
-
 // One number stands for both axes.
 SizePair read_pair(const Setting& setting) {
   const std::vector<Setting> sizes = setting.one_or_many();
   if (setting.is_list() && sizes.size() != 2) {
     throw setting.error("has {} entries; write [time, feature]", sizes.size());
   }
-  return {read_size(sizes.front()), read_size(sizes.back())};
+  return {sizes.front().at_least(1), sizes.back().at_least(1)};
 }
 
 // Stages without an entry get [1, 1]; the list needs at least `least` of them.
@@ -73,7 +65,7 @@ std::vector<StageSettings> read_stages(const Options& options, const Behavior& b
   stages.reserve(count);
   for (size_t i = 0; i < count; ++i) {
     stages.push_back({.in_channels = i == 0 ? 1 : stages.back().out_channels,
-                      .out_channels = read_size(out_dims[i]),
+                      .out_channels = out_dims[i].at_least(1),
                       .time = {filters[i].time, strides[i].time, 1, padding},
                       .feature = {filters[i].feature, strides[i].feature, 1, padding},
                       .time_pool = {pools[i].time, pools[i].time, 1, pool_padding},

@@ -37,10 +37,10 @@ class Pad final : public Node {
       length += left_ + right_;
     }
     const LayoutPtr after = before.with_lengths(std::move(lengths));
-    const at::Tensor& places = after->index("rows before padding", [&] {
+    const at::Tensor& places = after->index("rows before padding", [this](const Layout& padded) {
       std::vector<int64_t> rows;
-      for (int64_t i = 0; i < after->size(); ++i) {
-        for (int64_t row = after->offsets()[i] + left_; row < after->offsets()[i + 1] - right_; ++row) {
+      for (int64_t i = 0; i < padded.size(); ++i) {
+        for (int64_t row = padded.offsets()[i] + left_; row < padded.offsets()[i + 1] - right_; ++row) {
           rows.push_back(row);
         }
       }

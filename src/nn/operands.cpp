@@ -120,13 +120,14 @@ at::Tensor Operands::align(const Operand& operand, const Inputs& inputs) const {
     return x.values;
   }
   const std::vector<int64_t> owners = owners_in(*x.layout, target, levels);
-  const at::Tensor& owner_of_row = target.index(fmt::format("owner of row, {} levels up", levels), [&] {
-    std::vector<int64_t> rows;
-    for (size_t i = 0; i < owners.size(); ++i) {
-      rows.insert(rows.end(), target.lengths()[i], owners[i]);
-    }
-    return rows;
-  });
+  const at::Tensor& owner_of_row =
+      target.index(fmt::format("owner of row, {} levels up", levels), [owners](const Layout& inner) {
+        std::vector<int64_t> rows;
+        for (size_t i = 0; i < owners.size(); ++i) {
+          rows.insert(rows.end(), inner.lengths()[i], owners[i]);
+        }
+        return rows;
+      });
   return x.values.index_select(0, owner_of_row);
 }
 

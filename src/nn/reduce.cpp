@@ -79,7 +79,7 @@ class Reduce final : public Node {
       return sums;
     }
     std::fill(shape.begin() + 1, shape.end(), 1);
-    return sums / layout.index("length of sequence", [&] { return layout.lengths(); }).view(shape);
+    return sums / layout.lengths_on_device().view(shape);
   }
 
   // [sequences, longest, ...], filled up with what never wins.

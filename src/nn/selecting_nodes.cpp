@@ -81,10 +81,8 @@ class GatherFrames final : public Node {
   at::Tensor rows_for(const Sequences& indices, const Layout& layout) const {
     require_same_sequences(layout, *indices.layout);
     const at::Tensor& sequence = indices.layout->sequence_of_row();
-    const at::Tensor& lengths = layout.index("length of sequence", [&] { return layout.lengths(); });
-    const at::Tensor& offsets = layout.index("offset of sequence", [&] { return layout.offsets(); });
-    return offsets.index_select(0, sequence) +
-           valid_indices(indices, lengths.index_select(0, sequence), clip_, "frames");
+    return layout.offsets_on_device().index_select(0, sequence) +
+           valid_indices(indices, layout.lengths_on_device().index_select(0, sequence), clip_, "frames");
   }
 
   bool clip_;

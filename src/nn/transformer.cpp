@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "graph/decoder.h"
 #include "graph/logits.h"
+#include "graph/stack_graphs.h"
 #include "nn/class_groups.h"
 #include "nn/linear.h"
 #include "nn/operands.h"
@@ -142,16 +143,27 @@ class Transformer : public Node, public EmbeddingOwner {
     final_norm_ = add_child("final_layer_norm", std::make_unique<Norm>(options.child_or_empty("norm"), model_.dim));
   }
 
-  Outputs run_layers(const Sequences& input, const Sequences* encoder, const LayoutPtr& queries,
-                     Context& context) const {
+  // `inputs` are the embedded input and, if there is one, the encoder's output.
+  Outputs run_layers(const Inputs& inputs, const LayoutPtr& queries, Context& context) const {
     Outputs outputs(1);
-    Sequences x = input.with_values(input_->forward(input, context));
+    Sequences x = inputs[0];
     for (const TransformerLayer* layer : layers_) {
-      x.values = layer->forward(x, encoder, queries, context);
+      x.values = layer->forward(x, inputs.size() > 1 ? &inputs[1] : nullptr, queries, context);
       outputs.push_back(x);
     }
     outputs[0] = x.with_values(final_norm_->forward(x.values, context));
     return outputs;
+  }
+
+  Inputs embedded(Inputs inputs, Context& context) const {
+    inputs[0].values = input_->forward(inputs[0], context);
+    return inputs;
+  }
+
+  // For a sequence of the encoder, if any, to each of the input.
+  Outputs run_in_pairs(const Inputs& inputs, Context& context) const {
+    const Stack stack = [this](const Inputs& x, Context& inner) { return run_layers(x, x[0].layout, inner); };
+    return run_stack(*this, stack, embedded(inputs, context), context);
   }
 
   Inherited model_;
@@ -166,9 +178,7 @@ class TransformerEncoder final : public Transformer {
     add_layers(options, build, {}, input_->spec().with_dim(model_.dim));
   }
 
-  Outputs forward(const Inputs& inputs, Context& context) const override {
-    return run_layers(inputs[0], nullptr, nullptr, context);
-  }
+  Outputs forward(const Inputs& inputs, Context& context) const override { return run_in_pairs(inputs, context); }
 };
 
 // The rows of all hypotheses of one source follow each other, so cross-attention can take them as one sequence of
@@ -232,13 +242,15 @@ class TransformerDecoder final : public Transformer, public Decoder, public Logi
   OutputLayer output_layer() const override { return logits_->as_output_layer(); }
 
   Outputs forward_to_hidden(const Inputs& inputs, Context& context) const override {
-    const Sequences& labels = inputs[0];
     if (!encoder_dim_) {
-      return run_layers(labels, nullptr, nullptr, context);
+      return run_in_pairs(inputs, context);
     }
-    const Sequences& encoder = inputs[1];
-    const std::vector<int64_t> sources = owners_in(*encoder.layout, *labels.layout, levels_below_encoder_);
-    return run_layers(labels, &encoder, queries_by_source(sources, labels.layout->lengths(), *encoder.layout), context);
+    const Layout& labels = *inputs[0].layout;
+    const Layout& encoder = *inputs[1].layout;
+    const std::vector<int64_t> sources = owners_in(encoder, labels, levels_below_encoder_);
+    return levels_below_encoder_ == 0
+               ? run_in_pairs(inputs, context)
+               : run_layers(embedded(inputs, context), queries_by_source(sources, labels.lengths(), encoder), context);
   }
 
   int64_t num_labels() const override { return *input_->spec().classes; }

@@ -1,5 +1,6 @@
 #include "ops/batch_norm.h"
 
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/native_batch_norm.h>
@@ -69,6 +70,18 @@ at::Tensor batch_norm(const at::Tensor& x, const BatchNorm& norm) {
   const Moments fixed = norm.from_batch ? Moments{} : norm.moments;
   const at::Tensor y = std::get<0>(
       at::native_batch_norm(x, gamma, beta, fixed.mean, fixed.variance, norm.from_batch, /*momentum=*/0, norm.eps));
+  return norm.then_swish ? activate(y, Activation::kSwish) : y;
+}
+
+at::Tensor batch_norm_by_real_rows(const at::Tensor& x, const at::Tensor& real_rows, BatchNorm& norm) {
+  const at::Tensor shares = real_rows / real_rows.sum();
+  const at::Tensor mean = (x * shares).sum(0);
+  const at::Tensor centred = x - mean;
+  const at::Tensor variance = (centred.square() * shares).sum(0);
+  norm.moments = {mean.detach(), variance.detach()};
+  const at::Tensor scale = (variance + norm.eps).rsqrt();
+  const at::Tensor y =
+      (norm.gamma.defined() ? norm.beta.addcmul(centred, scale * norm.gamma) : centred * scale).to(x.scalar_type());
   return norm.then_swish ? activate(y, Activation::kSwish) : y;
 }
 

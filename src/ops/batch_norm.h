@@ -26,4 +26,7 @@ struct BatchNorm {
 
 at::Tensor batch_norm(const at::Tensor& x, const BatchNorm& norm);
 
+// By the moments of those rows only where `real_rows`, float32 [rows, 1], is 1 and not 0. Sets `norm.moments` to them.
+at::Tensor batch_norm_by_real_rows(const at::Tensor& x, const at::Tensor& real_rows, BatchNorm& norm);
+
 }  // namespace rtrain::ops

@@ -8,15 +8,17 @@ namespace rtrain {
 namespace {
 
 template <typename Entry>
-std::vector<int64_t> for_each_row(const Layout& layout, const Entry& entry) {
-  std::vector<int64_t> result;
-  result.reserve(layout.rows());
-  for (int64_t sequence = 0; sequence < layout.size(); ++sequence) {
-    for (int64_t position = 0; position < layout.lengths()[sequence]; ++position) {
-      result.push_back(entry(sequence, position));
+Layout::Rule for_each_row(Entry entry) {
+  return [entry](const Layout& layout) {
+    std::vector<int64_t> result;
+    result.reserve(layout.rows());
+    for (int64_t sequence = 0; sequence < layout.size(); ++sequence) {
+      for (int64_t position = 0; position < layout.lengths()[sequence]; ++position) {
+        result.push_back(entry(layout, sequence, position));
+      }
     }
-  }
-  return result;
+    return result;
+  };
 }
 
 }  // namespace
@@ -33,25 +35,48 @@ LayoutPtr Layout::make(Lengths lengths, at::Device device, Nesting nesting) {
   return std::make_shared<const Layout>(std::move(lengths), device, std::move(nesting));
 }
 
+std::shared_ptr<Layout> Layout::make_filled(Lengths lengths, int64_t longest, at::Device device) {
+  auto layout = std::make_shared<Layout>(std::move(lengths), device, Nesting{});
+  TORCH_INTERNAL_ASSERT(layout->max_length_ <= longest);
+  layout->max_length_ = longest;
+  return layout;
+}
+
+void Layout::change_lengths(Lengths lengths) {
+  Layout next(std::move(lengths), device_, {});
+  TORCH_INTERNAL_ASSERT(next.size() == size() && next.rows() == rows() && next.max_length_ <= max_length_);
+  lengths_ = std::move(next.lengths_);
+  offsets_ = std::move(next.offsets_);
+  for (const auto& [name, index] : indices_) {
+    index.values.copy_(to_tensor(Array::of(index.rule(*this)), device_));
+  }
+}
+
 const at::Tensor& Layout::positions() const {
-  return index("positions", [&] { return for_each_row(*this, [](int64_t, int64_t position) { return position; }); });
+  return index("positions", for_each_row([](const Layout&, int64_t, int64_t position) { return position; }));
 }
 
 const at::Tensor& Layout::sequence_of_row() const {
-  return index("sequences", [&] { return for_each_row(*this, [](int64_t sequence, int64_t) { return sequence; }); });
+  return index("sequences", for_each_row([](const Layout&, int64_t sequence, int64_t) { return sequence; }));
 }
 
 const at::Tensor& Layout::padded_places() const {
-  return index("padded", [&] {
-    return for_each_row(*this, [&](int64_t sequence, int64_t position) { return sequence * max_length_ + position; });
-  });
+  return index("padded", for_each_row([](const Layout& layout, int64_t sequence, int64_t position) {
+                 return sequence * layout.max_length() + position;
+               }));
 }
 
-const at::Tensor& Layout::index(const std::string& name, const std::function<std::vector<int64_t>()>& compute) const {
-  if (const auto found = indices_.find(name); found != indices_.end()) {
-    return found->second;
+const at::Tensor& Layout::lengths_on_device() const { return index("lengths", &Layout::lengths); }
+
+const at::Tensor& Layout::offsets_on_device() const { return index("offsets", &Layout::offsets); }
+
+const at::Tensor& Layout::index(const std::string& name, Rule rule) const {
+  auto found = indices_.find(name);
+  if (found == indices_.end()) {
+    at::Tensor values = to_tensor(Array::of(rule(*this)), device_);
+    found = indices_.emplace(name, Index{std::move(values), std::move(rule)}).first;
   }
-  return indices_.emplace(name, to_tensor(Array::of(compute()), device_)).first->second;
+  return found->second.values;
 }
 
 Sequences Sequences::select(int64_t index) const {

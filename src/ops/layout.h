@@ -28,6 +28,11 @@ class Layout {
   Layout(Lengths lengths, at::Device device, Nesting nesting);
   static LayoutPtr make(Lengths lengths, at::Device device, Nesting nesting = {});
 
+  // For a batch that is filled up to a bucket: max_length() is `longest`, whatever the lengths.
+  static std::shared_ptr<Layout> make_filled(Lengths lengths, int64_t longest, at::Device device);
+  // To others with the same size() and rows(). The indices change in place, where a recorded graph reads them.
+  void change_lengths(Lengths lengths);
+
   // The same sequences, with the same owners, at other lengths.
   LayoutPtr with_lengths(Lengths lengths) const { return make(std::move(lengths), device_, nesting_); }
   // One row a sequence, for values without time.
@@ -48,16 +53,27 @@ class Layout {
   // On the device, int64 [rows]: each row's place in a padded [size * max_length] array.
   const at::Tensor& padded_places() const;
 
-  // Any other int64 index: computed on the host and sent to the device on the first call with this name.
-  const at::Tensor& index(const std::string& name, const std::function<std::vector<int64_t>()>& compute) const;
+  // On the device, int64 [size] and [size + 1].
+  const at::Tensor& lengths_on_device() const;
+  const at::Tensor& offsets_on_device() const;
+
+  // Any other int64 index: computed on the host and sent to the device on the first call with this name. The rule is
+  // kept, so it must capture by value.
+  using Rule = std::function<std::vector<int64_t>(const Layout&)>;
+  const at::Tensor& index(const std::string& name, Rule rule) const;
 
  private:
+  struct Index {
+    at::Tensor values;
+    Rule rule;
+  };
+
   Lengths lengths_;
   Lengths offsets_;
   int64_t max_length_ = 0;
   at::Device device_;
   Nesting nesting_;
-  mutable std::map<std::string, at::Tensor> indices_;
+  mutable std::map<std::string, Index> indices_;
 };
 
 // The one type on the edges of the graph: `values` is [rows, ...], without padding.

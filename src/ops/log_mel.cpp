@@ -82,7 +82,8 @@ std::vector<int64_t> LogMel::frame_starts(const Layout& samples) const {
 }
 
 at::Tensor LogMel::plain(const at::Tensor& samples, const Layout& layout) const {
-  const at::Tensor& starts = layout.index(index_name("frame starts", frames_), [&] { return frame_starts(layout); });
+  const at::Tensor& starts =
+      layout.index(index_name("frame starts", frames_), [this](const Layout& x) { return frame_starts(x); });
   const at::Tensor window = to_tensor(window_, samples.device());
   const at::Tensor filters = to_tensor(filters_, samples.device()).to(samples.scalar_type());
   // Unlike index_select, `index` reads the overlapping windows without first copying all of them.

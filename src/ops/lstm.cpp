@@ -1,7 +1,9 @@
 #include "ops/lstm.h"
 
 #include <ATen/TensorOperators.h>
+#include <ATen/core/grad_mode.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/lstm.h>
 
 #include <algorithm>
 #include <numeric>
@@ -11,6 +13,7 @@
 #include "ops/linear.h"
 #include "ops/paths.h"
 #include "ops/product.h"
+#include "ops/transfer.h"
 
 namespace rtrain::ops {
 namespace {
@@ -36,11 +39,13 @@ at::Tensor input_gates(const at::Tensor& x, const LstmWeights& weights) {
   return linear(x, {.weight = weights.input, .bias = weights.bias, .transposed = true});
 }
 
-LstmState plain_step(const at::Tensor& from_input, const LstmState& state, const at::Tensor& recurrent) {
-  const std::vector<at::Tensor> gates =
-      widened(linear(state.hidden, {.weight = recurrent, .transposed = true}, {from_input})).chunk(4, 1);
-  const at::Tensor cell = gates[1].sigmoid() * state.cell + gates[0].sigmoid() * gates[2].tanh();
-  return {(gates[3].sigmoid() * cell.tanh()).to(from_input.scalar_type()), cell};
+// In ATen's order, with its second bias, and as views of one block, which saves cuDNN a copy and a warning.
+Tensors joined_weights(const LstmWeights& weights) {
+  const at::Tensor zeros = weights.input.new_zeros({weights.input.size(0)});
+  const at::Tensor bias = weights.bias.defined() ? weights.bias.to(zeros.scalar_type()) : zeros;
+  const Tensors parts = at::cat({weights.input.flatten(), weights.recurrent.flatten(), bias, zeros})
+                            .split({weights.input.numel(), weights.recurrent.numel(), bias.numel(), zeros.numel()});
+  return {parts[0].view_as(weights.input), parts[1].view_as(weights.recurrent), parts[2], parts[3]};
 }
 
 at::Tensor plain_lstm(const Sequences& x, const LstmWeights& weights, int64_t direction) {
@@ -50,16 +55,15 @@ at::Tensor plain_lstm(const Sequences& x, const LstmWeights& weights, int64_t di
   }
   const kernels::LstmSchedule schedule = schedule_of(*x.layout, direction);
   const at::Tensor& rows =
-      x.layout->index(direction > 0 ? "lstm_rows" : "lstm_rows_reversed", [&] { return schedule.rows; });
-  const at::Tensor zeros = x.values.new_zeros({x.layout->size(), size});
-  LstmState state{zeros, widened(zeros)};
-  std::vector<at::Tensor> outputs;
-  for (const at::Tensor& gates : input_gates(x.values.index_select(0, rows), weights).split(schedule.step_sizes)) {
-    const int64_t active = gates.size(0);
-    state = plain_step(gates, {state.hidden.narrow(0, 0, active), state.cell.narrow(0, 0, active)}, weights.recurrent);
-    outputs.push_back(state.hidden);
-  }
-  return x.values.new_empty({x.layout->rows(), size}).index_copy_(0, rows, at::cat(outputs));
+      x.layout->index(direction > 0 ? "lstm rows" : "lstm rows, reversed",
+                      [direction](const Layout& layout) { return schedule_of(layout, direction).rows; });
+  const at::Tensor zeros = x.values.new_zeros({1, schedule.step_sizes.front(), size});
+  const at::Tensor outputs =
+      std::get<0>(at::lstm(x.values.index_select(0, rows), to_tensor(Array::of(schedule.step_sizes)), {zeros, zeros},
+                           joined_weights(weights),
+                           /*has_biases=*/true, /*num_layers=*/1, /*dropout=*/0, /*train=*/at::GradMode::is_enabled(),
+                           /*bidirectional=*/false));
+  return outputs.new_empty(outputs.sizes()).index_copy_(0, rows, outputs);
 }
 
 at::Tensor fast_recurrence(const at::Tensor& inputs, const at::Tensor& recurrent,
@@ -96,7 +100,11 @@ at::Tensor lstm(const Sequences& x, const LstmWeights& weights, int64_t directio
 }
 
 LstmState lstm_step(const at::Tensor& x, const LstmState& state, const LstmWeights& weights) {
-  return plain_step(input_gates(x, weights), state, weights.recurrent);
+  const Tensors gates =
+      widened(linear(state.hidden, {.weight = weights.recurrent, .transposed = true}, {input_gates(x, weights)}))
+          .chunk(4, 1);
+  const at::Tensor cell = gates[1].sigmoid() * state.cell + gates[0].sigmoid() * gates[2].tanh();
+  return {(gates[3].sigmoid() * cell.tanh()).to(x.scalar_type()), cell};
 }
 
 }  // namespace rtrain::ops

@@ -42,8 +42,8 @@ at::Tensor visible_keys(const Layout& keys, int64_t length, bool causal) {
     return places <= places.unsqueeze(1);
   }
   // An empty sequence shows one frame of padding, whose value is the zero that is wanted.
-  const at::Tensor& lengths = keys.index("lengths_of_at_least_one", [&] {
-    Lengths raised = keys.lengths();
+  const at::Tensor& lengths = keys.index("lengths_of_at_least_one", [](const Layout& layout) {
+    Lengths raised = layout.lengths();
     std::ranges::replace(raised, 0, 1);
     return raised;
   });
@@ -103,19 +103,17 @@ at::Tensor padded_attention(const Sequences& queries, const Sequences& keys, con
 bool suits_variable_length(const Sequences& q, const Sequences& k, const Attention& attention) {
   const auto has_no_empty = [](const Layout& layout) { return std::ranges::count(layout.lengths(), 0) == 0; };
   const int64_t head_size = q.values.size(2);
-  return variable_length_enabled && q.values.is_cuda() && q.values.scalar_type() != at::kDouble &&
-         !attention.relative.table.defined() && head_size % 8 == 0 && head_size <= 128 && has_no_empty(*q.layout) &&
-         has_no_empty(*k.layout);
-}
-
-at::Tensor starts_of(const Layout& layout) {
-  return layout.index("offsets", [&] { return layout.offsets(); }).to(at::kInt);
+  // On sequences of several lengths, the float32 kernel draws other dropout masks backward than forward.
+  const bool has_kernel = at::isReducedFloatingType(q.values.scalar_type()) ||
+                          (q.values.scalar_type() == at::kFloat && attention.dropout == 0);
+  return variable_length_enabled && q.values.is_cuda() && has_kernel && !attention.relative.table.defined() &&
+         head_size % 8 == 0 && head_size <= 128 && has_no_empty(*q.layout) && has_no_empty(*k.layout);
 }
 
 at::Tensor variable_length_attention(const Sequences& q, const Sequences& k, const at::Tensor& v,
                                      const Attention& attention) {
-  const at::Tensor query_starts = starts_of(*q.layout);
-  const at::Tensor key_starts = starts_of(*k.layout);
+  const at::Tensor query_starts = q.layout->offsets_on_device().to(at::kInt);
+  const at::Tensor key_starts = k.layout->offsets_on_device().to(at::kInt);
   const int64_t queries = q.layout->max_length();
   const int64_t keys = k.layout->max_length();
   if (v.scalar_type() != at::kFloat) {

@@ -24,9 +24,9 @@ Sequences pool_over_time(const Sequences& x, const Window& window, double fill, 
 }
 
 const at::Tensor& average_divisors(const Layout& layout, const Window& window) {
-  return layout.index(index_name("pool divisors", window), [&] {
+  return layout.index(index_name("pool divisors", window), [window](const Layout& inputs) {
     std::vector<int64_t> divisors;
-    for (const int64_t length : layout.lengths()) {
+    for (const int64_t length : inputs.lengths()) {
       for (int64_t output = 0; output < window.outputs(length); ++output) {
         const int64_t start = window.start(output, length);
         const int64_t real = std::min(start + window.size, length) - std::max<int64_t>(start, 0);

@@ -16,6 +16,20 @@ int64_t bucketed(int64_t length) {
   return round_up(length, unit);
 }
 
+// Where each sequence's first window starts in the buffer, and where the last one's padding ends.
+struct Arrangement {
+  Arrangement(const Layout& layout, const Window& window) {
+    for (const int64_t length : layout.lengths()) {
+      const int64_t skipped = std::max<int64_t>(-window.left(length), 0);
+      starts.push_back(round_up(end + skipped, window.stride));
+      end = starts.back() + window.left(length) + length + window.right(length);
+    }
+  }
+
+  Lengths starts;
+  int64_t end = 0;
+};
+
 void append_range(std::vector<int64_t>& places, int64_t first, int64_t count) {
   for (int64_t i = 0; i < count; ++i) {
     places.push_back(first + i);
@@ -37,38 +51,33 @@ std::string index_name(std::string_view purpose, const Window& window) {
                      static_cast<int>(window.padding));
 }
 
-Spread::Spread(LayoutPtr layout, const Window& window) : layout_(std::move(layout)), window_(window) {
-  for (const int64_t length : layout_->lengths()) {
-    const int64_t skipped = std::max<int64_t>(-window.left(length), 0);
-    starts_.push_back(round_up(end_ + skipped, window.stride));
-    end_ = starts_.back() + window.left(length) + length + window.right(length);
-  }
-}
-
 at::Tensor Spread::scatter(const at::Tensor& x, double fill) const {
-  const at::Tensor& places = layout_->index(index_name("spread inputs", window_), [&] {
-    std::vector<int64_t> result;
-    for (int64_t i = 0; i < layout_->size(); ++i) {
-      const int64_t length = layout_->lengths()[i];
-      append_range(result, starts_[i] + window_.left(length), length);
+  const auto rule = [window = window_](const Layout& layout) {
+    const Lengths starts = Arrangement(layout, window).starts;
+    std::vector<int64_t> places;
+    for (int64_t i = 0; i < layout.size(); ++i) {
+      const int64_t length = layout.lengths()[i];
+      append_range(places, starts[i] + window.left(length), length);
     }
-    return result;
-  });
+    return places;
+  };
   std::vector<int64_t> shape = x.sizes().vec();
   // Dense kernels refuse an input without one whole window.
-  shape[0] = bucketed(std::max(end_, window_.reach() + 1));
-  return x.new_full(shape, fill).index_copy_(0, places, x);
+  shape[0] = bucketed(std::max(Arrangement(*layout_, window_).end, window_.reach() + 1));
+  return x.new_full(shape, fill).index_copy_(0, layout_->index(index_name("spread inputs", window_), rule), x);
 }
 
 Sequences Spread::gather(const at::Tensor& y) const {
-  const at::Tensor& places = layout_->index(index_name("spread outputs", window_), [&] {
-    std::vector<int64_t> result;
-    for (int64_t i = 0; i < layout_->size(); ++i) {
-      append_range(result, starts_[i] / window_.stride, window_.outputs(layout_->lengths()[i]));
+  const auto rule = [window = window_](const Layout& layout) {
+    const Lengths starts = Arrangement(layout, window).starts;
+    std::vector<int64_t> places;
+    for (int64_t i = 0; i < layout.size(); ++i) {
+      append_range(places, starts[i] / window.stride, window.outputs(layout.lengths()[i]));
     }
-    return result;
-  });
-  return {y.index_select(0, places), layout_after(layout_, window_)};
+    return places;
+  };
+  return {y.index_select(0, layout_->index(index_name("spread outputs", window_), rule)),
+          layout_after(layout_, window_)};
 }
 
 }  // namespace rtrain::ops

@@ -20,7 +20,7 @@ LayoutPtr layout_after(const LayoutPtr& layout, const Window& window);
 // and starting at a multiple of the stride; the kernel runs over that without padding, and its real frames are kept.
 class Spread {
  public:
-  Spread(LayoutPtr layout, const Window& window);
+  Spread(LayoutPtr layout, const Window& window) : layout_(std::move(layout)), window_(window) {}
 
   // [rows, ...] to [buffer length, ...], with `fill` in the gaps.
   at::Tensor scatter(const at::Tensor& x, double fill) const;
@@ -30,9 +30,6 @@ class Spread {
  private:
   LayoutPtr layout_;
   Window window_;
-  // Where each sequence's first window starts in the buffer, and where the last one's padding ends.
-  Lengths starts_;
-  int64_t end_ = 0;
 };
 
 // The window as part of the name of a Layout's index.

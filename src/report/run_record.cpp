@@ -125,9 +125,7 @@ RunRecord::Crash read_crash(const Path& run_folder, const Path& folder) {
     };
     RunRecord::Crash crash{folder, text("error"), number("epoch"), number("step"), text("node"), text("verdict")};
     if (const Value* tags = given(report, "culprit_seq_tags")) {
-      for (const Value& tag : tags->as_list()) {
-        crash.culprits.push_back(tag.as_string());
-      }
+      crash.culprits = tags->as_strings();
     }
     return crash;
   } catch (const InputError& error) {

@@ -59,7 +59,7 @@ class BeamSearch final : public BeamNode {
       limit_ = limit->formula({"source_len"});
       where_ = limit->where();
       if (limit->is_number()) {
-        options.at_least("max_seq_len", 0);
+        limit->at_least(0);
       }
     }
   }

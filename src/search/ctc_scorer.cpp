@@ -43,10 +43,10 @@ class CtcScoring final : public Scoring {
     std::iota(sources_.begin(), sources_.end(), 0);
     blank_is_a_label_ = blank < std::ssize(labels) && end != blank && labels[blank] == blank;
 
-    const at::Tensor starts = to_device(layout_->offsets(), layout_->device()).narrow(0, 0, layout_->size());
+    const at::Tensor starts = layout_->offsets_on_device().narrow(0, 0, layout_->size());
     times_ = at::arange(layout_->max_length() + 1, columns_.options());
     frames_ = (starts.unsqueeze(1) + times_.narrow(0, 0, layout_->max_length())).clamp_max(layout_->rows() - 1);
-    lengths_ = to_device(layout_->lengths(), layout_->device()).unsqueeze(1);
+    lengths_ = layout_->lengths_on_device().unsqueeze(1);
 
     blank_scores_ = log_probs_of(at::full_like(lengths_, blank));
     in_blank_ = at::constant_pad_nd(blank_scores_.cumsum(1), {1, 0}, 0);

@@ -3,17 +3,26 @@
 import gzip
 import json
 import os
+import re
 import resource
 import statistics
+import subprocess
 import time
 from pathlib import Path
 
 import pytest
-from conftest import sentences
+from conftest import RTRAIN, sentences
 
 pytestmark = pytest.mark.skipif("RTRAIN_SANITIZE" in os.environ, reason="sanitizers cannot run under a memory cap")
 
-CAP = [f"--as={2 << 30}"]
+
+def size_of_libraries():
+    listing = subprocess.run(["ldd", RTRAIN], capture_output=True, text=True, check=True).stdout
+    return sum(map(os.path.getsize, re.findall(r"=> (/.*) \(0x", listing)))
+
+
+# A CUDA LibTorch alone maps several gigabytes.
+CAP = [f"--as={size_of_libraries() + (1500 << 20)}"]
 
 # Each frame takes 1 MB in `wide`, and the model is tiny.
 HUNGRY = """

@@ -57,11 +57,7 @@ TestNetwork::TestNetwork(const std::string& config, const Specs& data,
   }
   const Config parsed = Config::parse(config);
   parsed.set_dims([data](const std::string& key) -> std::optional<int64_t> {
-    if (!data.contains(key)) {
-      return std::nullopt;
-    }
-    const Spec& spec = data.at(key);
-    return spec.classes || spec.frame_shape.empty() ? spec.classes : spec.dim();
+    return data.contains(key) ? data.at(key).classes_or_dim() : std::nullopt;
   });
   network_ = std::make_shared<Network>(parsed.root(), data, classes);
   network_->allocate(at::kCPU, 1);

@@ -124,14 +124,6 @@ Wiring read_wiring(const Options& options, const NamedMembers& members) {
   return wiring;
 }
 
-Tags tags_in(const Value& list) {
-  Tags tags;
-  for (const Value& tag : list.as_list()) {
-    tags.push_back(tag.as_string());
-  }
-  return tags;
-}
-
 // One list for all members, or one for each.
 std::vector<Tags> read_tag_lists(const Setting& setting, const std::vector<std::string>& members) {
   std::vector<Tags> lists;
@@ -147,10 +139,10 @@ std::vector<Tags> read_tag_lists(const Setting& setting, const std::vector<std::
   }
   const Value pickled = read_pickle_file(file);
   if (!pickled.is_dict()) {
-    return {located([&] { return file.string(); }, [&] { return tags_in(pickled); })};
+    return {located([&] { return file.string(); }, [&] { return pickled.as_strings(); })};
   }
   for (const std::string& member : members) {
-    lists.push_back(located([&] { return file.string(); }, [&] { return tags_in(pickled.at(member)); }));
+    lists.push_back(located([&] { return file.string(); }, [&] { return pickled.at(member).as_strings(); }));
   }
   return lists;
 }

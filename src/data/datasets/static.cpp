@@ -4,8 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "config/options.h"
 #include "data/datasets/classes.h"
-#include "data/notation.h"
 
 namespace rtrain::datasets {
 namespace {
@@ -83,7 +83,7 @@ void apply_output_dim(const Setting& setting, Field& field) {
   if (items.size() != 2) {
     throw setting.error("must be [dim, number of axes]");
   }
-  const int64_t dim = at_least(items[0], 1);
+  const int64_t dim = items[0].at_least(1);
   const int64_t axes = std::ssize(field.frame_shape) + (field.has_time ? 1 : 0);
   if (items[1].as<int64_t>() != axes || (!field.frame_shape.empty() && dim != field.frame_shape.back())) {
     throw setting.error("does not fit the data, which is {}", describe(field));

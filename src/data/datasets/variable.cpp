@@ -70,7 +70,7 @@ class VariableDataset final : public Source {
         cache_size_(options.at_least("dataset_lru_cache_size", 1, 1)),
         handed_down_(ordering.only({}, "VariableDataset")) {
     if (const std::optional<Setting> period = options.find("period")) {
-      period_ = at_least(*period, 1);
+      period_ = period->at_least(1);
     }
     schema_ = instance(1).schema();
   }
