@@ -16,6 +16,7 @@
 #include "graph/stack_graphs.h"
 #include "ops/allocator.h"
 #include "ops/attention.h"
+#include "ops/product.h"
 #include "ops/transfer.h"
 
 namespace rtrain {
@@ -98,6 +99,7 @@ Device::Device(const DeviceSettings& settings, const RankPlace& place)
   }
   if (device_.is_cpu()) {
     ops::keep_cpu_memory();
+    ops::limit_product_caches();
     return;
   }
   at::globalContext().lazyInitDevice(device_.type());

@@ -1,8 +1,10 @@
 #include "kernels/offset_product.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "kernels/simd.h"
+#include "kernels/wide.h"
 
 namespace rtrain::kernels {
 namespace {
@@ -11,45 +13,64 @@ namespace {
 constexpr int kTileRows = 6;
 static_assert(kPanelColumns == 2 * kLanes);
 
-template <int Rows>
-RTRAIN_INLINE void multiply_tile(const OffsetMatrix& a, int64_t first, const float* panel, int64_t panel_row_stride,
-                                 float* result, Offsets result_rows, Update update) {
+// Two vectors of each row: the halves of a panel, or two whole ones.
+struct Strip {
+  const float* data;
+  int64_t to_second;
+  int64_t row_stride;
+};
+
+template <typename V, int Rows>
+RTRAIN_INLINE void multiply_tile(const OffsetMatrix& a, int64_t first, Strip b, float* result, Offsets result_rows,
+                                 Update update) {
   const float* rows[Rows];
-  Vec low[Rows];
-  Vec high[Rows];
+  V sums[Rows][2] = {};
 #pragma GCC unroll 6
   for (int i = 0; i < Rows; ++i) {
     rows[i] = a.data + a.rows[first + i];
-    low[i] = high[i] = Vec{};
   }
   for (const int64_t offset : a.depth) {
-    const Vec panel_low = load(panel);
-    const Vec panel_high = load(panel + kLanes);
-    panel += panel_row_stride;
+    V low;
+    V high;
+    std::memcpy(&low, b.data, sizeof(V));
+    std::memcpy(&high, b.data + b.to_second, sizeof(V));
+    b.data += b.row_stride;
 #pragma GCC unroll 6
     for (int i = 0; i < Rows; ++i) {
-      low[i] += rows[i][offset] * panel_low;
-      high[i] += rows[i][offset] * panel_high;
+      sums[i][0] += rows[i][offset] * low;
+      sums[i][1] += rows[i][offset] * high;
     }
   }
 #pragma GCC unroll 6
   for (int i = 0; i < Rows; ++i) {
-    float* const to = result + result_rows[first + i];
-    store(to, update == Update::kAdd ? low[i] + load(to) : low[i]);
-    store(to + kLanes, update == Update::kAdd ? high[i] + load(to + kLanes) : high[i]);
+#pragma GCC unroll 2
+    for (int v = 0; v < 2; ++v) {
+      float* const to = result + result_rows[first + i] + v * sizeof(V) / sizeof(float);
+      V total = sums[i][v];
+      if (update == Update::kAdd) {
+        V start;
+        std::memcpy(&start, to, sizeof(V));
+        total += start;
+      }
+      std::memcpy(to, &total, sizeof(V));
+    }
   }
 }
 
 // Covers the rows from `first` on with tiles of `Rows`, and what remains with a smaller one.
-template <int Rows>
-RTRAIN_INLINE void multiply_panel(const OffsetMatrix& a, int64_t first, const float* panel, int64_t panel_row_stride,
-                                  float* result, Offsets result_rows, Update update) {
+template <typename V, int Rows = kTileRows>
+RTRAIN_INLINE void multiply_strip(const OffsetMatrix& a, int64_t first, Strip b, float* result, Offsets result_rows,
+                                  Update update) {
   for (; first + Rows <= std::ssize(a.rows); first += Rows) {
-    multiply_tile<Rows>(a, first, panel, panel_row_stride, result, result_rows, update);
+    multiply_tile<V, Rows>(a, first, b, result, result_rows, update);
   }
   if constexpr (Rows > 1) {
-    multiply_panel<Rows - 1>(a, first, panel, panel_row_stride, result, result_rows, update);
+    multiply_strip<V, Rows - 1>(a, first, b, result, result_rows, update);
   }
+}
+
+RTRAIN_AVX512 void multiply_wide_strip(OffsetMatrix a, Strip b, float* result, Offsets result_rows, Update update) {
+  multiply_strip<WideVec>(a, 0, b, result, result_rows, update);
 }
 
 }  // namespace
@@ -70,11 +91,16 @@ PackedPanels::PackedPanels(const float* data, int64_t rows, int64_t columns, int
 Panels PackedPanels::panels() const { return {data_.data(), count_, rows_ * kPanelColumns, kPanelColumns}; }
 
 void multiply(const OffsetMatrix& a, const Panels& b, float* result, Offsets result_rows, Update update) {
+  const int64_t paired = has_avx512() ? b.count / 2 * 2 : 0;
+  for (int64_t panel = 0; panel < paired; panel += 2) {
+    multiply_wide_strip(a, {b.data + panel * b.panel_stride, b.panel_stride, b.row_stride},
+                        result + panel * kPanelColumns, result_rows, update);
+  }
   vectorized([&] {
     const OffsetMatrix left = a;
-    for (int64_t panel = 0; panel < b.count; ++panel) {
-      multiply_panel<kTileRows>(left, 0, b.data + panel * b.panel_stride, b.row_stride, result + panel * kPanelColumns,
-                                result_rows, update);
+    for (int64_t panel = paired; panel < b.count; ++panel) {
+      multiply_strip<Vec>(left, 0, {b.data + panel * b.panel_stride, kLanes, b.row_stride},
+                          result + panel * kPanelColumns, result_rows, update);
     }
   });
 }

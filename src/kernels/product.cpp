@@ -2,17 +2,15 @@
 
 #include <algorithm>
 #include <cstring>
-#include <limits>
 
-#include "kernels/parallel.h"
+#include "kernels/product_share.h"
 #include "kernels/scratch.h"
 #include "kernels/simd.h"
 #include "kernels/transpose.h"
+#include "kernels/wide.h"
 
 namespace rtrain::kernels {
 namespace {
-
-using WideVec = float __attribute__((vector_size(64)));
 
 // A tile of 6 rows by 2 vectors fills the 16 registers of AVX2.
 constexpr int64_t kTileRows = 6;
@@ -21,14 +19,6 @@ constexpr int64_t kBlockDepth = 192;
 constexpr int64_t kBlockColumns = 256;
 constexpr int64_t kPackedRows = 8 * kTileRows;
 constexpr int64_t kFloatsPerLine = 16;
-
-bool has_avx512() {
-#if defined(__x86_64__)
-  return __builtin_cpu_supports("avx512f");
-#else
-  return false;
-#endif
-}
 
 int64_t strip_width() { return has_avx512() ? kWidestStrip : 2 * kLanes; }
 
@@ -113,10 +103,7 @@ RTRAIN_INLINE void multiply_tiles(Factor a, Strips b, const Product& product) {
   }
 }
 
-#if defined(__x86_64__)
-[[gnu::target("avx512f,fma")]]
-#endif
-void multiply_wide_tiles(Factor a, Strips b, const Product& product) {
+RTRAIN_AVX512 void multiply_wide_tiles(Factor a, Strips b, const Product& product) {
   multiply_tiles<WideVec>(a, b, product);
 }
 
@@ -186,9 +173,6 @@ void multiply_block(Factor a, Strips b, const Product& product) {
   }
 }
 
-// The size of `parts` nearly equal parts, as a multiple of `unit`.
-int64_t part_size(int64_t size, int64_t parts, int64_t unit) { return round_up(ceil_div(size, parts), unit); }
-
 void multiply_blocks(Factor a, Factor b, const Product& product) {
   thread_local Scratch scratch;
   float* buffer = scratch.reserve(kBlockDepth * kBlockColumns);
@@ -204,36 +188,15 @@ void multiply_blocks(Factor a, Factor b, const Product& product) {
   }
 }
 
-struct Share {
-  int64_t rows;
-  int64_t columns;
-};
-
-// The block of the result that one thread computes. Packing costs each about as much as a few more rows and columns.
-Share best_share(const Product& product, int64_t threads) {
-  Share best{};
-  int64_t least_cost = std::numeric_limits<int64_t>::max();
-  for (int64_t across = 1; across <= threads; ++across) {
-    const Share share{part_size(product.rows, threads / across, kTileRows),
-                      part_size(product.columns, across, strip_width())};
-    const int64_t cost = (share.rows + 16) * (std::min(share.columns, product.columns) + 6);
-    if (cost < least_cost) {
-      best = share;
-      least_cost = cost;
-    }
-  }
-  return best;
-}
-
 }  // namespace
 
 #if defined(__x86_64__)
 bool beats_library() { return __builtin_cpu_is("amd") && has_avx2(); }
-bool multiplies_bfloat16() { return __builtin_cpu_supports("avx512bf16"); }
 #else
 bool beats_library() { return false; }
-bool multiplies_bfloat16() { return false; }
 #endif
+
+bool skipping_zeros_pays() { return !has_avx512(); }
 
 Strips pack(Factor b, int64_t depth, int64_t columns, float* buffer) {
   const int64_t width = strip_width();
@@ -256,17 +219,10 @@ void multiply_small(Factor a, Strips b, const Product& product) {
 }
 
 void multiply(Factor a, Factor b, const Product& product) {
-  constexpr int64_t kTermsPerThread = 1 << 17;
-  const Share share =
-      best_share(product, count_parts((product.rows + 16) * product.columns * product.depth, kTermsPerThread));
-  const int64_t across = ceil_div(product.columns, share.columns);
-  run_parts(ceil_div(product.rows, share.rows) * across, [&](int64_t part) {
-    const int64_t row = part / across * share.rows;
-    const int64_t column = part % across * share.columns;
-    multiply_blocks(a.from(row, 0), b.from(0, column),
-                    product.block(row, std::min(share.rows, product.rows - row), column,
-                                  std::min(share.columns, product.columns - column)));
-  });
+  for_each_share({product.rows, product.columns}, product.depth, {kTileRows, strip_width()},
+                 [&](int64_t row, int64_t height, int64_t column, int64_t width) {
+                   multiply_blocks(a.from(row, 0), b.from(0, column), product.block(row, height, column, width));
+                 });
 }
 
 }  // namespace rtrain::kernels

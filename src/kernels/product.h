@@ -6,16 +6,18 @@
 namespace rtrain::kernels {
 
 // A matrix in which one of the two strides is 1.
-struct Factor {
-  const float* data;
+template <typename Element>
+struct Strided {
+  const Element* data;
   int64_t row_stride;
   int64_t column_stride = 1;
 
-  Factor transposed() const { return {data, column_stride, row_stride}; }
-  Factor from(int64_t row, int64_t column) const {
+  Strided transposed() const { return {data, column_stride, row_stride}; }
+  Strided from(int64_t row, int64_t column) const {
     return {data + row * row_stride + column * column_stride, row_stride, column_stride};
   }
 };
+using Factor = Strided<float>;
 
 // A right factor, read in strips of a few columns. Its rows must be readable up to a multiple of 8 columns. A matrix
 // with contiguous rows is {data, stride}; pack() makes each strip contiguous.
@@ -54,8 +56,8 @@ Strips pack(Factor b, int64_t depth, int64_t columns, float* buffer);
 
 // Whether multiply() should be used rather than ATen's product. MKL is tuned for Intel's processors only.
 bool beats_library();
-// Whether the processor has instructions for bfloat16 products, which ATen uses.
-bool multiplies_bfloat16();
+// Whether multiply_sparse() is worth it after a relu. With AVX-512 the dense product is quicker up to 70% of zeros.
+bool skipping_zeros_pays();
 
 // On this thread, for factors that fit in the cache.
 void multiply_small(Factor a, Strips b, const Product& product);

@@ -119,7 +119,8 @@ at::Tensor cross_entropy(const at::Tensor& logits, const at::Tensor& targets, do
 
 at::Tensor linear_cross_entropy(const at::Tensor& x, const Projection& output, const at::Tensor& targets,
                                 double smoothing) {
-  if (plain_paths_wanted() || x.numel() == 0) {
+  // The gradients are found here before the loss scale is known, and float16 would lose the small ones.
+  if (plain_paths_wanted() || x.numel() == 0 || x.scalar_type() == at::kHalf) {
     return cross_entropy(linear(x, output), targets, smoothing);
   }
   const int64_t classes = output.out_size();

@@ -19,4 +19,8 @@ void write_product(const at::Tensor& result, const at::Tensor& a, const at::Tens
 // sum += a * b, likewise.
 void add_product(const at::Tensor& sum, const at::Tensor& a, const at::Tensor& b);
 
+// For bfloat16, LibTorch keeps generated code for its last 1024 shapes, which takes most of a gigabyte and helps little
+// when each batch has other sizes. Call this before the first product.
+void limit_product_caches();
+
 }  // namespace rtrain::ops

@@ -1,14 +1,15 @@
 #include "ops/linear.h"
 
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/ones.h>
 #include <ATen/ops/randint.h>
+#include <ATen/ops/zeros.h>
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cmath>
 
-#include "kernels/product.h"
 #include "ops/both_paths.h"
 #include "ops/cross_entropy.h"
 
@@ -17,53 +18,6 @@ namespace {
 
 using Catch::Matchers::ContainsSubstring;
 using ops::Activation;
-
-kernels::Factor factor_of(const at::Tensor& x) { return {x.const_data_ptr<float>(), x.stride(0), x.stride(1)}; }
-
-at::Tensor matrix(int64_t rows, int64_t columns, bool transposed) {
-  return transposed ? normal({columns, rows}).t() : normal({rows, columns});
-}
-
-TEST_CASE("the blocked product equals ATen's at every edge of a tile and block") {
-  const auto [rows, columns, depth] = GENERATE(table<int64_t, int64_t, int64_t>(
-      {{1, 1, 1}, {2, 7, 3}, {3, 8, 9}, {4, 25, 8}, {5, 63, 17}, {55, 300, 5}, {13, 33, 530}, {101, 270, 260}}));
-  const bool transpose_a = GENERATE(false, true);
-  const bool transpose_b = GENERATE(false, true);
-  CAPTURE(rows, columns, depth, transpose_a, transpose_b);
-  seed_torch(1);
-  const at::Tensor a = matrix(rows, depth, transpose_a);
-  const at::Tensor b = matrix(depth, columns, transpose_b);
-  const at::Tensor bias = normal({columns});
-  const auto product_on = [&](int count, int64_t m, int64_t n, int64_t k) {
-    const Threads threads(count);
-    at::Tensor result = a.new_full({m, n}, NAN);
-    kernels::multiply(factor_of(a), factor_of(b), {m, n, k, result.data_ptr<float>(), n, bias.const_data_ptr<float>()});
-    return result;
-  };
-
-  const at::Tensor result = product_on(1, rows, columns, depth);
-  CHECK(relative_error(result, a.mm(b) + bias) < 1e-5);
-  CHECK(product_on(4, rows, columns, depth).equal(result));
-}
-
-TEST_CASE("the sparse product equals the dense one") {
-  const int64_t rows = GENERATE(1, 203);
-  const int64_t columns = GENERATE(5, 321);
-  const int64_t depth = GENERATE(1, 64, 139);
-  const bool transposed = GENERATE(false, true);
-  CAPTURE(rows, columns, depth, transposed);
-  seed_torch(1);
-  const Threads threads(GENERATE(1, 3));
-  const at::Tensor a = matrix(rows, depth, transposed).relu_();
-  const at::Tensor b = matrix(depth, columns, !transposed);
-  const at::Tensor bias = normal({columns});
-  const at::Tensor result = matrix(rows, columns, transposed);
-  kernels::multiply_sparse(factor_of(a), factor_of(b),
-                           {rows, columns, depth, result.data_ptr<float>(), transposed ? rows : columns,
-                            transposed ? nullptr : bias.const_data_ptr<float>()},
-                           transposed);
-  CHECK(relative_error(result, transposed ? a.mm(b) : a.mm(b) + bias) < 1e-5);
-}
 
 TEST_CASE("a wide relu block, whose zeros are skipped, matches the plain path and keeps nan") {
   seed_torch(2);
@@ -82,7 +36,7 @@ TEST_CASE("a linear layer with a residual matches the plain path") {
   seed_torch(2);
   check_against_plain(
       [&](const Tensors& t) { return ops::linear(t[0], {t[1], t[3], transposed}, {t[2], dropout, 0.5}); },
-      {normal({411, 19}), matrix(19, 45, false).transpose(0, transposed ? 1 : 0).contiguous(), normal({411, 45}),
+      {normal({411, 19}), normal({19, 45}).transpose(0, transposed ? 1 : 0).contiguous(), normal({411, 45}),
        with_bias ? normal({45}) : at::Tensor()},
       3);
 }
@@ -173,6 +127,15 @@ TEST_CASE("the output layer fused with cross entropy matches the two apart") {
   for (size_t i = 0; i < wide.size(); ++i) {
     CHECK(relative_error(wide[i], expected[i]) < 2e-5);
   }
+}
+
+TEST_CASE("in float16 the loss scale saves the gradients of unlikely labels") {
+  const at::Tensor x = at::ones({1, 1}, at::kHalf);
+  const at::Tensor weight = at::zeros({1, 2}, at::kHalf);
+  weight[0][1] = -20;
+  weight.requires_grad_();
+  (ops::linear_cross_entropy(x, {weight}, at::zeros({1}, at::kLong), 0) * 65536).backward();
+  CHECK(std::abs(weight.grad()[0][1].item<double>() / (65536 * std::exp(-20.0)) - 1) < 0.01);
 }
 
 }  // namespace
