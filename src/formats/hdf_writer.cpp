@@ -105,7 +105,10 @@ struct HdfWriter::State {
     const Id creation(check(H5Pcreate(H5P_DATASET_CREATE)));
     check(H5Pset_chunk(creation, int(chunk.size()), chunk.data()));
     check(H5Pset_obj_track_times(creation, false));
-    return Id(check(H5Dcreate2(file, dataset.c_str(), type, space, H5P_DEFAULT, creation, H5P_DEFAULT)));
+    // No cache, so that closing has nothing to write. If that fails, HDF5 frees the dataset but goes on using it.
+    const Id access(check(H5Pcreate(H5P_DATASET_ACCESS)));
+    check(H5Pset_chunk_cache(access, 0, 0, H5D_CHUNK_CACHE_W0_DEFAULT));
+    return Id(check(H5Dcreate2(file, dataset.c_str(), type, space, H5P_DEFAULT, creation, access)));
   }
 
   void write_waiting(const std::string& dataset, Column& column) const {

@@ -149,6 +149,32 @@ TEST_CASE("a write that fails names the file and the reason, and keeps the old f
   CHECK(std::filesystem::file_size(file) > array.bytes().size());
 }
 
+TEST_CASE("an HDF file that runs out of room at any point leaves the library usable") {
+  const test::ScratchFolder folder;
+  const auto write = [&] {
+    HdfWriter writer(folder.path() / "result");
+    for (const char* name : {"a", "b", "c"}) {
+      writer.append(name, Array::of(std::vector<float>(3'000)));
+      writer.append(fmt::format("tags/{}", name), Array::of(std::vector<std::string>(100, "some tag")));
+    }
+    writer.commit();
+  };
+  write();
+  const auto whole = std::filesystem::file_size(folder.path() / "result");
+  for (uintmax_t room = 1'000; room < whole; room += 2'000) {
+    std::string message;
+    try {
+      const test::ResourceLimit limit(RLIMIT_FSIZE, room);
+      write();
+    } catch (const Error& error) {
+      message = error.what();
+    }
+    CHECK(message.ends_with("File too large"));
+  }
+  write();
+  CHECK(std::filesystem::file_size(folder.path() / "result") == whole);
+}
+
 TEST_CASE("an output file appears only when it is committed") {
   const test::ScratchFolder folder;
   OutputFile(folder.path() / "dropped").write("text");
