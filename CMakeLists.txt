@@ -29,6 +29,12 @@ if(RTRAIN_SANITIZE)
   add_link_options(-fsanitize=${RTRAIN_SANITIZE})
 endif()
 
+# First of all libraries: pip's libtorch.so exports parts of std::filesystem, among them a remove_all that crashes.
+add_link_options(LINKER:--push-state,--no-as-needed,-lstdc++,--pop-state)
+
+# Here, because its targets name each other, and so must be visible to the tests too.
+find_package(Torch REQUIRED)
+
 add_subdirectory(src)
 if(RTRAIN_TESTS)
   enable_testing()

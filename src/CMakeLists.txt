@@ -1,6 +1,5 @@
 find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
-find_package(Torch REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(cpptrace REQUIRED)
 find_package(fmt REQUIRED)
