@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cctype>
 
 #include "base/text.h"
 #include "config/config_node.h"
@@ -66,6 +67,17 @@ bool falls_back(const Options& options, const ConfigNode& map, std::string_view 
 template <typename T>
 T value_or(const Options& options, const ConfigNode& map, std::string_view key, const T& fallback) {
   return falls_back<T>(options, map, key, fallback) ? fallback : options.get<T>(key);
+}
+
+std::string chosen(const Options& options, const ConfigNode& node, std::string_view key, std::string word,
+                   const std::vector<std::string>& words) {
+  if (std::ranges::count(words, word) == 0) {
+    const std::string near = suggestion(word, words);
+    throw options.error(key, "unknown {} '{}'{}", key == "class" ? "class" : "value", excerpt(word),
+                        near.empty() ? fmt::format("; expected one of {}", fmt::join(words, ", ")) : near);
+  }
+  config::record(node, key, "chosen", word);
+  return word;
 }
 
 }  // namespace
@@ -134,14 +146,14 @@ std::string Options::choice(std::string_view key, const std::vector<std::string>
   if (falls_back(*this, *node_, key, fallback)) {
     return *fallback;
   }
+  return chosen(*this, *node_, key, get<std::string>(key), words);
+}
+
+std::string Options::choice_in_any_case(std::string_view key, const std::vector<std::string>& words) const {
+  config::record(*node_, key, "choices", Value::list_of(words));
   auto word = get<std::string>(key);
-  if (std::ranges::count(words, word) == 0) {
-    const std::string near = suggestion(word, words);
-    throw error(key, "unknown {} '{}'{}", key == "class" ? "class" : "value", excerpt(word),
-                near.empty() ? fmt::format("; expected one of {}", fmt::join(words, ", ")) : near);
-  }
-  config::record(*node_, key, "chosen", word);
-  return word;
+  std::ranges::transform(word, word.begin(), [](unsigned char c) { return std::tolower(c); });
+  return chosen(*this, *node_, key, word, words);
 }
 
 std::vector<Path> Options::paths(std::string_view key) const {

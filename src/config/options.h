@@ -115,6 +115,8 @@ class Options {
   // One of the given words.
   std::string choice(std::string_view key, const std::vector<std::string>& words,
                      const std::optional<std::string>& fallback = std::nullopt) const;
+  // One of the given lower-case words, however the config capitalises it.
+  std::string choice_in_any_case(std::string_view key, const std::vector<std::string>& words) const;
 
   Path path(std::string_view key) const { return get<Path>(key); }
   // One path or a list of them.

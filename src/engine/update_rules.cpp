@@ -2,17 +2,16 @@
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/_fused_sgd.h>
-#include <ATen/ops/addmm.h>
 #include <ATen/ops/pow.h>
 #include <ATen/ops/where.h>
 #include <ATen/ops/zeros_like.h>
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <cmath>
 
 #include "ops/optimizer_kernels.h"
+#include "ops/product.h"
 
 namespace rtrain {
 namespace {
@@ -272,8 +271,10 @@ class Muon final : public AdamW {
     }
     at::Tensor x = matrix / matrix.norm().clamp_min(1e-7);
     for (int64_t i = 0; i < iterations_; ++i) {
-      const at::Tensor gram = x.mm(x.t());
-      x = at::addmm(x, at::addmm(gram, gram, gram, -4.775, 2.0315), x, 3.4445);
+      const at::Tensor gram = ops::product(x, x.t());
+      const at::Tensor polynomial = ops::product(gram, gram).mul_(2.0315).add_(gram, -4.775);
+      polynomial.diagonal().add_(3.4445);
+      x = ops::product(polynomial, x);
     }
     return x;
   }
@@ -286,12 +287,8 @@ class Muon final : public AdamW {
 }  // namespace
 
 std::shared_ptr<const UpdateRule> make_update_rule(const Options& options) {
-  const std::vector<std::string> names{"sgd", "adam", "adamw", "radam", "nadam", "lion", "muon"};
-  auto name = options.get<std::string>("class");
-  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
-  if (std::ranges::count(names, name) == 0) {
-    name = options.choice("class", names);
-  }
+  const std::string name =
+      options.choice_in_any_case("class", {"sgd", "adam", "adamw", "radam", "nadam", "lion", "muon"});
   using Rule = std::shared_ptr<const UpdateRule>;
   return name == "sgd"     ? Rule(std::make_shared<Sgd>(options))
          : name == "adam"  ? Rule(std::make_shared<Adam>(options, false))

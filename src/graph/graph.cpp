@@ -58,13 +58,14 @@ class Graph::Builder final : public NodeBuilder {
     return *vertex_.borrowed.emplace_back(&vertex_of(reference))->node;
   }
 
-  std::optional<Spec> input_of(const Node& node, std::string_view key) override {
-    const auto owner = std::ranges::find(graph_.vertices_, &node, [](const Vertex& other) { return other.node.get(); });
-    const std::optional<Setting> reference = owner->definition.options.find(key);
-    if (!reference) {
+  std::optional<Spec> memory_of(const Setting& reference) override {
+    const Vertex& model = vertex_of(reference);
+    const bool is_chain = dynamic_cast<const Decoder*>(model.node.get()) == nullptr;
+    const std::optional<Setting> encoder = is_chain ? std::nullopt : model.definition.options.find("encoder");
+    if (!encoder) {
       return std::nullopt;
     }
-    return add_input(graph_.follow(*reference, owner->definition.surroundings));
+    return add_input(graph_.follow(*encoder, model.definition.surroundings));
   }
 
   std::shared_ptr<const Decoder> decoder(const Setting& reference) override {

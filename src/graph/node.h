@@ -73,12 +73,12 @@ class NodeBuilder {
   virtual Spec peek(const Setting& reference) = 0;
   // Another node's module, for its parameters and methods. Its output is not computed for this node.
   virtual const Node& borrow(const Setting& reference) = 0;
-  // Adds to the inputs what another node reads under its option `key`, if it has that option.
-  virtual std::optional<Spec> input_of(const Node& node, std::string_view key) = 0;
 
   // Borrows a model of the next label: a node that is a Decoder, or the last of a chain of Stepwise nodes that starts
-  // at labels. Its memory, if it has one, is input_of(borrow(reference), "encoder").
+  // at labels.
   virtual std::shared_ptr<const Decoder> decoder(const Setting& reference) = 0;
+  // Adds to the inputs the encoder that such a model attends to, if it has one.
+  virtual std::optional<Spec> memory_of(const Setting& reference) = 0;
 
   // The first output is the node's own; others are NODE.name.
   virtual void output(Spec spec, std::string name = {}) = 0;

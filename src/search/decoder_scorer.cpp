@@ -15,7 +15,7 @@ class DecoderScorer final : public Scorer {
  public:
   DecoderScorer(const Options& options, NodeBuilder& build, const Alphabet& alphabet)
       : decoder_(build.decoder(options.at("from"))) {
-    const std::optional<Spec> memory = build.input_of(build.borrow(options.at("from")), "encoder");
+    const std::optional<Spec> memory = build.memory_of(options.at("from"));
     if (memory && memory->nesting != 0) {
       throw options.error("from", "its encoder runs on chunks or hypotheses; a search needs whole sequences");
     }

@@ -28,7 +28,7 @@ class Stepped final : public Node {
  public:
   Stepped(const Options& options, NodeBuilder& build) : decoder_(build.decoder(options.at("model"))) {
     build.output(build.label_input("from").with_dim(decoder_->num_labels()));
-    build.input_of(build.borrow(options.at("model")), "encoder");
+    build.memory_of(options.at("model"));
   }
 
   Outputs forward(const Inputs& inputs, Context& context) const override {
