@@ -174,7 +174,14 @@ void Saves::save_epoch(Learner& learner, const Position& position, double rate) 
         run_.optimizer(position.epoch),
         joined({learner.optimizer_state(rate), header(position, rate), {{"position", position.to_value()}}}));
     write_torch_file(run_.model(position.epoch), joined({{{"model", learner.model()}}, header(position, rate)}));
-    std::filesystem::remove(run_.optimizer(position.epoch - 2));
+    // An optimizer file goes two epochs later, but while the run goes on, not before the next one can stand in for it.
+    const int64_t previous = (position.epoch - 1) / settings_.save_interval * settings_.save_interval;
+    if (previous != position.epoch - 2 || position.epoch == settings_.num_epochs) {
+      std::filesystem::remove(run_.optimizer(position.epoch - 2));
+    }
+    if (settings_.save_interval == 2) {
+      std::filesystem::remove(run_.optimizer(previous - 2));
+    }
     run_.remove_states(position.epoch);
   }
   ranks_.barrier();

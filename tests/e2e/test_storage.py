@@ -63,6 +63,24 @@ def test_a_damaged_newest_checkpoint_is_named_and_the_one_before_is_used(project
     assert project.outcome() == expected
 
 
+def test_saving_every_other_epoch_leaves_a_checkpoint_to_fall_back_on(project):
+    def optimizer_files():
+        return sorted((project / "run").glob("*.opt.pt"))
+
+    process = project.start("train", "config.yaml", sets=["num_epochs=100000", "save_interval=2"])
+    wait_until(lambda: (project / "run/epoch.006.pt").exists(), process)
+    process.terminate()
+    process.communicate()
+    older, newer = optimizer_files()
+    for state in (project / "run").glob("*.state"):
+        state.unlink()
+    truncate(newer)
+    last = int(newer.name.split(".")[1])
+    stderr = project.train(f"num_epochs={last}", "save_interval=2").stderr
+    assert older.name.replace(".opt", "") + ", at step" in stderr
+    assert optimizer_files() == [newer]
+
+
 def test_a_damaged_save_inside_an_epoch_falls_back_to_the_one_before(project):
     project.write("train.txt", sentences(1500, seed=1))
     process = project.start("train", "config.yaml", sets=["save_interval_steps=5"])
