@@ -160,6 +160,9 @@ void average_checkpoints(const std::vector<Path>& files, const Path& output) {
 
 void export_checkpoint(const Path& file, const Path& output) {
   refuse_to_overwrite(file, output);
+  if (!is_safetensors(output)) {
+    throw InputError("{}: the name must end in .safetensors, which is how rtrain tells the format", output);
+  }
   const Value content = read_checkpoint_file(file);
   const Value& model = model_in(content, file);
   write_safetensors(output, model);

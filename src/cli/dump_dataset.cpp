@@ -9,10 +9,12 @@
 
 #include "base/json.h"
 #include "data/batcher.h"
+#include "data/catalog.h"
 #include "data/example_stream.h"
 #include "data/hdf_example_writer.h"
 #include "data/loader.h"
 #include "data/statistics.h"
+#include "engine/commands.h"
 #include "formats/literal.h"
 #include "formats/output_file.h"
 
@@ -28,8 +30,7 @@ Value value_of(const Array& array, const Field& field) {
 }
 
 std::string decode(const Array& labels, const Vocabulary& vocab) {
-  const Array ids = labels.cast(DType::int32);
-  return vocab.decode(vocab.without_affixes(ids.values<int32_t>()));
+  return vocab.text_of(labels.cast(DType::int32).values<int32_t>());
 }
 
 std::string as_json_line(const Example& example, const Schema& schema) {
@@ -98,18 +99,13 @@ std::function<std::string(const Example&)> text_dict_item(const Schema& schema) 
 
 class Dump {
  public:
-  Dump(const Config& config, Dataset& dataset, const DumpRequest& request, Rng rng)
+  Dump(Dataset& dataset, const DumpRequest& request, const DataSettings& settings)
       : dataset_(dataset),
         schema_(dataset.schema()),
         request_(request),
-        load_{.epoch = request.epoch, .rng = rng, .threads = 2},
-        limit_(request.limit.value_or(std::numeric_limits<int64_t>::max())) {
-    config.set_dims([schema = schema_](const std::string& key) {
-      return schema.contains(key) ? schema.at(key).dim() : std::nullopt;
-    });
-    using Purpose = BatchingRules::Purpose;
-    rules_ = BatchingRules::read(config.root(), request.dataset == "train" ? Purpose::train : Purpose::evaluate);
-  }
+        load_{.epoch = request.epoch, .rng = settings.rng, .threads = settings.loader_threads},
+        limit_(request.limit.value_or(std::numeric_limits<int64_t>::max())),
+        rules_(settings.batching) {}
 
   void statistics(OutputFile& output) {
     ExampleStream stream(dataset_, load_);
@@ -222,9 +218,11 @@ void check(const DumpRequest& request) {
 
 }  // namespace
 
-void dump_dataset(const Config& config, Catalog& catalog, const DumpRequest& request, Rng rng) {
+void dump_dataset(const Config& config, const DumpRequest& request) {
   check(request);
-  Dump dump(config, catalog.get(request.dataset), request, rng);
+  Catalog catalog(config);
+  const DataSettings settings = read_data_settings(config, catalog, request.dataset);
+  Dump dump(catalog.get(request.dataset), request, settings);
   if (request.format == "hdf") {
     dump.hdf();
     return;

@@ -162,11 +162,7 @@ void add_dump_dataset(CLI::App& app, Arguments& arguments) {
       ->check(CLI::NonNegativeNumber.description(""));
   add_output(command, request.output, "In place of standard output; gzipped if it ends in .gz");
   add_format(command, request.format, {"text", "jsonl", "text_dict", "hdf"});
-  command.callback([&] {
-    const Config config = Config::load(arguments.config.file, arguments.config.assignments);
-    Catalog catalog(config);
-    dump_dataset(config, catalog, request, check_config_without_network(config, catalog, request.dataset));
-  });
+  command.callback([&] { dump_dataset(Config::load(arguments.config.file, arguments.config.assignments), request); });
 }
 
 void add_check(CLI::App& app, Arguments& arguments) {
@@ -247,7 +243,7 @@ int run(int argc, char** argv) {
   app.require_subcommand(1);
   app.footer(
       "`rtrain COMMAND --help` lists a command's options.\nExit status: 0 done, 1 the run failed, 2 wrong command "
-      "line, config or input, 128 + N saved and stopped on signal N.");
+      "line, config or input, 130 or 143 saved and stopped.");
   Arguments arguments;
   for (const auto add : {add_train, add_forward, add_eval, add_prior, add_tune, add_dump_dataset, add_check, add_replay,
                          add_checkpoint, add_report, add_schema}) {

@@ -30,9 +30,7 @@ void run_report(const std::vector<Path>& configs, const std::vector<std::string>
     }
     runs.push_back(RunRecord::read(folder));
   }
-  OutputFile file(output);
-  file.write(report_page(runs));
-  file.commit();
+  write_file(output, report_page(runs));
 }
 
 }  // namespace rtrain

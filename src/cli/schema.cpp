@@ -5,11 +5,9 @@
 namespace rtrain {
 
 void print_schema() {
-  OutputFile output("");
-  output.write(
+  write_file("",
 #include "config_schema.inc"
   );
-  output.commit();
 }
 
 }  // namespace rtrain

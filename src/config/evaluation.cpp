@@ -117,8 +117,12 @@ class Evaluator {
     return use == Use::expression && has_operator(text) ? fmt::format("({})", text) : text;
   }
 
-  // A variable such as 4 * width is spelt as its value, but 2024-01-05 and data/train stay text.
+  // A variable such as 4 * width is spelt as its value, but 2024-01-05, data/train and width-${width} stay text.
   std::optional<std::string> computed(const std::string& name, const Bound& target, const std::string& text) {
+    const bool joins_parts = text.find('-') != std::string::npos || target.tree->text.find("${") != std::string::npos;
+    if (joins_parts && text.find_first_of(" (*^") == std::string::npos) {
+      return std::nullopt;
+    }
     try {
       if (parse(text, name)->operands().empty() && text.find('(') == std::string::npos) {
         return std::nullopt;

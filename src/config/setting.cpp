@@ -143,7 +143,6 @@ template int64_t Setting::as() const;
 template double Setting::as() const;
 template std::string Setting::as() const;
 template Path Setting::as() const;
-template std::vector<bool> Setting::as() const;
 template std::vector<int64_t> Setting::as() const;
 template std::vector<double> Setting::as() const;
 template std::vector<std::string> Setting::as() const;

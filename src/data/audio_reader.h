@@ -16,6 +16,9 @@ class AudioReader {
  public:
   explicit AudioReader(const Options& options);
 
+  // That of all results; without one, each recording keeps its own.
+  std::optional<int64_t> sample_rate() const { return sample_rate_; }
+
   // For a dataset's own recordings; speed perturbation draws from `rng`.
   Array prepare(Audio audio, Rng& rng) const;
   // For any recording that a user brings: mixed down and resampled as needed, and never perturbed.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,8 @@ class Corpus {
   virtual Example get(int64_t index, Rng& rng) const = 0;
   // The true length of one key. Unless a corpus knows better, this reads the sequence.
   virtual int64_t length(int64_t index, const std::string& key) const;
+  // Only for lines that are tagged by their number: the index of the sequence after each line that was skipped.
+  virtual std::optional<std::vector<int64_t>> skipped_lines() const { return std::nullopt; }
 };
 
 using CorpusPtr = std::shared_ptr<const Corpus>;

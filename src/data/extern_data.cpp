@@ -2,9 +2,9 @@
 
 #include <fmt/ranges.h>
 
+#include "base/located.h"
 #include "base/text.h"
 #include "config/options.h"
-#include "data/located.h"
 
 namespace rtrain {
 namespace {

@@ -1,9 +1,9 @@
 #include <utility>
 
+#include "base/located.h"
 #include "base/text.h"
 #include "data/audio_reader.h"
 #include "data/catalog.h"
-#include "data/located.h"
 #include "data/source.h"
 #include "formats/text_file.h"
 

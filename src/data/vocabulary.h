@@ -29,6 +29,8 @@ class Vocabulary {
   virtual std::string decode(std::span<const int32_t> ids) const = 0;
   // The ids without what `encode` added around the text.
   virtual std::span<const int32_t> without_affixes(std::span<const int32_t> ids) const = 0;
+  // The text that `encode` was given.
+  std::string text_of(std::span<const int32_t> ids) const { return decode(without_affixes(ids)); }
 
   virtual std::optional<int32_t> unknown_id() const = 0;
   virtual std::optional<int32_t> bos_id() const = 0;

@@ -25,9 +25,7 @@ void check(const ConfigSource& source) {
     std::erase_if(trained, [](const NamedParameter& named) { return !named.trainable; });
     [[maybe_unused]] const Optimizer optimizer(*experiment.settings().optimizer, trained);
   }
-  OutputFile output("");
-  output.write(fmt::format("{}\n{}", text, experiment.network().describe()));
-  output.commit();
+  write_file("", fmt::format("{}\n{}", text, experiment.network().describe()));
 }
 
 }  // namespace rtrain

@@ -6,6 +6,7 @@
 
 #include "base/path.h"
 #include "base/rng.h"
+#include "data/batching.h"
 
 // What the command line can ask of the engine. Free of LibTorch's headers.
 namespace rtrain {
@@ -49,8 +50,15 @@ void check(const ConfigSource& source);
 // Runs the batch of a crash report again, and says whether it failed. The findings go to `findings`, or are printed.
 bool replay(const Path& folder, const Path& findings);
 
-// Refuses unknown keys, for a command that needs only a dataset. Gives the stream that training would load it with.
-Rng check_config_without_network(const Config& config, Catalog& catalog, const std::string& dataset);
+// How training would load a dataset.
+struct DataSettings {
+  BatchingRules batching;
+  Rng rng;
+  int64_t loader_threads;
+};
+
+// For a command that needs only a dataset. Refuses unknown keys outside the network.
+DataSettings read_data_settings(const Config& config, Catalog& catalog, const std::string& dataset);
 
 // The model files of a run's latest or best epochs.
 std::vector<Path> choose_checkpoints(const ConfigSource& source, int64_t count, bool best);

@@ -29,6 +29,12 @@ at::Device choose(const std::string& name, const RankPlace& place) {
   if (name == "cpu" || (name == "auto" && gpus == 0)) {
     return at::kCPU;
   }
+  // Ranks that meet in a file come from --nproc, and all see the same GPUs. NCCL refuses two on one.
+  if (place.local_size > 1 && !place.store_file.empty() && gpus > 0 &&
+      (gpus < place.local_size || name.starts_with("cuda:"))) {
+    throw InputError("device: {} does not give each of {} ranks a GPU of its own; LibTorch sees {}", name,
+                     place.local_size, gpus);
+  }
   // A scheduler may show each rank only its own GPU.
   const int64_t index = name.starts_with("cuda:") ? std::stoi(name.substr(5)) : gpus == 1 ? 0 : place.local_rank;
   if (index >= gpus) {

@@ -101,10 +101,15 @@ Experiment::Experiment(const ConfigSource& source, const std::string& dataset, c
   const Device device(settings_.device, place);
   try {
     build_model(device);
-  } catch (const InputError&) {
+  } catch (const InputError& first) {
     // A test set may lack the targets that the network names.
-    for (const std::string& name : by_preference(catalog_, lead_)) {
-      schema_.merge(catalog_.get(name).schema());
+    try {
+      for (const std::string& name : by_preference(catalog_, lead_)) {
+        schema_.merge(catalog_.get(name).schema());
+      }
+    } catch (const InputError& error) {
+      throw InputError("{}\n  in case a data key is missing, the other datasets were tried: {}", first.what(),
+                       error.what());
     }
     build_model(device);
   }
@@ -242,13 +247,14 @@ std::vector<NamedParameter> Experiment::load_for_training(const Checkpoint* chec
   return saved;
 }
 
-Rng check_config_without_network(const Config& config, Catalog& catalog, const std::string& dataset) {
+DataSettings read_data_settings(const Config& config, Catalog& catalog, const std::string& dataset) {
   provide_dims(config, catalog, dataset);
   const Settings settings(config.root(), catalog.names());
   Network::skip_options(config.root());
   catalog.get(dataset);
   config.root().reject_unread();
-  return settings.rng("data");
+  return {dataset == "train" ? settings.train_batching : settings.evaluation_batching, settings.rng("data"),
+          settings.loader_threads};
 }
 
 std::vector<Path> choose_checkpoints(const ConfigSource& source, int64_t count, bool best) {
@@ -257,6 +263,8 @@ std::vector<Path> choose_checkpoints(const ConfigSource& source, int64_t count, 
   provide_dims(config, catalog, "");
   const Settings settings(config.root(), catalog.names());
   const RunFolder run(config.root().path("model"));
+  Network::skip_options(config.root());
+  config.root().reject_unread();
   const std::set<int64_t> existing = run.epochs_with_model();
   const std::vector<int64_t> epochs = best ? settings.ranking.best_first(settings.read_history(), existing)
                                            : std::vector(existing.rbegin(), existing.rend());

@@ -114,7 +114,7 @@ class Output {
     for (const Hypothesis& hypothesis : list) {
       Value::Dict entry{{"score", hypothesis.score}, {"labels", Array::of(hypothesis.labels)}};
       if (vocabulary_) {
-        entry.emplace_back("text", text_of(hypothesis.labels, *vocabulary_));
+        entry.emplace_back("text", vocabulary_->text_of(hypothesis.labels));
       }
       Value::Dict parts;
       for (size_t i = 0; i < hypothesis.parts.size(); ++i) {

@@ -110,12 +110,9 @@ struct GradientReducer::State {
 };
 
 GradientReducer::GradientReducer(const Ranks& ranks, const std::vector<at::Tensor>& parameters, int64_t bucket_bytes)
-    : state_(ranks.size() > 1 ? std::make_unique<State>(ranks, parameters, bucket_bytes) : nullptr) {}
+    : state_(std::make_unique<State>(ranks, parameters, bucket_bytes)) {}
 
 GradientReducer::~GradientReducer() {
-  if (!state_) {
-    return;
-  }
   for (const Slot& slot : state_->slots) {
     if (slot.hook) {
       slot.parameter.remove_hook(*slot.hook);
@@ -124,10 +121,6 @@ GradientReducer::~GradientReducer() {
 }
 
 void GradientReducer::overlap(const std::vector<at::Tensor>& waiting, const std::function<void()>& backward) {
-  if (!state_) {
-    backward();
-    return;
-  }
   State& state = *state_;
   for (Bucket& bucket : state.buckets) {
     bucket.missing = std::ranges::count_if(bucket.slots, [&](size_t i) { return state.slots[i].hook.has_value(); });
@@ -143,9 +136,6 @@ void GradientReducer::overlap(const std::vector<at::Tensor>& waiting, const std:
 }
 
 std::vector<at::Tensor> GradientReducer::finish(const std::vector<at::Tensor>& gradients) {
-  if (!state_) {
-    return gradients;
-  }
   State& state = *state_;
   while (state.sent < state.buckets.size()) {
     state.send_next(gradients);

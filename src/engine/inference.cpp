@@ -69,7 +69,7 @@ MetricTexts::MetricTexts(const Metric& metric, const Experiment& experiment, con
   field_ = schema.at(target_).vocab ? schema.at(target_) : experiment.schema().at(target_);
 }
 
-std::string MetricTexts::of(const Hypothesis& hypothesis) const { return text_of(hypothesis.labels, *vocabulary_); }
+std::string MetricTexts::of(const Hypothesis& hypothesis) const { return vocabulary_->text_of(hypothesis.labels); }
 
 std::string MetricTexts::reference(const Batch& batch, int64_t sequence) const {
   return text_of(batch.example(sequence).data.at(target_), field_);
@@ -185,11 +185,7 @@ std::string text_of(const Array& values, const Field& field) {
   if (values.dtype() == DType::string) {
     return fmt::to_string(fmt::join(values.values<std::string>(), " "));
   }
-  return text_of(values.cast(DType::int32).values<int32_t>(), *field.vocab);
-}
-
-std::string text_of(std::span<const int32_t> labels, const Vocabulary& vocabulary) {
-  return vocabulary.decode(vocabulary.without_affixes(labels));
+  return field.vocab->text_of(values.cast(DType::int32).values<int32_t>());
 }
 
 void print_evaluation(const ConfigSource& source, const CheckpointChoice& checkpoint, const std::string& dataset,

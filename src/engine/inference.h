@@ -30,7 +30,7 @@ struct InferenceJob {
   std::string dataset_name;
   Dataset& dataset;
   const BatchingRules& batching;
-  // Of the weights.
+  // Which epoch of the dataset is read; with `step`, it also names a crash report.
   int64_t epoch = 1;
   int64_t step = 0;
   Shard shard{};
@@ -74,6 +74,5 @@ std::optional<Evaluation> evaluate(Experiment& experiment, CrashReporter& report
 
 // The text of a sequence's data key, without the labels that its vocabulary added.
 std::string text_of(const Array& values, const Field& field);
-std::string text_of(std::span<const int32_t> labels, const Vocabulary& vocabulary);
 
 }  // namespace rtrain

@@ -52,7 +52,10 @@ void Journal::record_config(const Config& config, bool resumed) const {
       const Value before = parse_json(read_text(file));
       require_known_format(before, file);
       for (const std::string& change : describe_changes(before.at("config"), config.resolved())) {
-        log::warning("the config has changed since the last start: {}", change);
+        const bool rate_is_inherited = change.starts_with("learning_rate:") && !history_.empty();
+        log::warning(
+            "the config has changed since the last start: {}{}", change,
+            rate_is_inherited ? "; but an epoch takes its rate from the one before, so set dynamic_learning_rate" : "");
       }
     } catch (const InputError& error) {
       log::warning("cannot compare the config with {}: {}", file, error.what());
@@ -74,9 +77,7 @@ void Journal::add_step(const Value& line) {
       tensorboard_->add_scalar("train/" + name.as_string(), value.as_number(), step);
     }
     for (const char* name : {"learning_rate", "grad_norm"}) {
-      if (const Value* value = line.find(name)) {
-        tensorboard_->add_scalar(std::string("train/") + name, value->as_number(), step);
-      }
+      tensorboard_->add_scalar(std::string("train/") + name, line.at(name).as_number(), step);
     }
   }
 }

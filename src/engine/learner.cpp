@@ -102,7 +102,12 @@ Learner::Learner(const Experiment& experiment, const Ranks& ranks, std::vector<N
 }
 
 std::optional<Failure> Learner::take(const Step& step, NoticeLog& notices, LateOutcome& outcome) {
-  Backward backward{at::zeros({std::ssize(model_.network().losses())}, halted_.options()), {}, {}, {}};
+  Backward backward;
+  // After a kernel of the previous step has failed, even this throws.
+  if (std::optional<Failure> failure =
+          attempt([&] { backward.sums = at::zeros({std::ssize(model_.network().losses())}, halted_.options()); })) {
+    return failure;
+  }
   if (step.batch.size() == 0) {
     backward.counts = ranks_.sum(std::vector<double>(backward.sums.numel()));
   } else if (std::optional<Failure> failure = run_backward(step, notices, backward)) {

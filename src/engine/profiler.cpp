@@ -14,6 +14,15 @@ constexpr int64_t kTracedSteps = 50;
 // LibTorch's callbacks carry no argument of their own.
 Profiler* active = nullptr;
 
+void wait_for(const Device& device) {
+  try {
+    device.synchronize();
+  } catch (const c10::Error& error) {
+    // A failed kernel fails the step's next call too, and that one writes the crash report.
+    log::detail("{}", error.what_without_backtrace());
+  }
+}
+
 // The layers of a stack share a row: "encoder.layers.*.ff".
 std::string row_name(const std::string& path) {
   std::string name = path;
@@ -67,12 +76,12 @@ void Profiler::end_step() {
 }
 
 void Profiler::open(std::string name, bool backward) {
-  device_.synchronize();
+  wait_for(device_);
   open_.push_back({std::move(name), backward, clock_.seconds(), 0, device_.allocated_bytes(), 0});
 }
 
 void Profiler::close() {
-  device_.synchronize();
+  wait_for(device_);
   const Span span = std::move(open_.back());
   open_.pop_back();
   const double seconds = clock_.seconds() - span.start;

@@ -193,15 +193,16 @@ void Saves::save_epoch(Learner& learner, const Position& position, double rate) 
   saved_step_ = position.step;
 }
 
-void Saves::clean_up(const History& history) const {
+void Saves::clean_up(int64_t epoch, const History& history) const {
   if (!settings_.cleanup || !ranks_.is_first()) {
     return;
   }
-  for (const int64_t epoch :
-       settings_.cleanup->epochs_to_delete(run_.epochs_with_model(), history, settings_.ranking)) {
-    std::filesystem::remove(run_.optimizer(epoch));
-    std::filesystem::remove(run_.model(epoch));
-    log::detail("deleted {}", run_.model(epoch));
+  std::set<int64_t> existing = run_.epochs_with_model();
+  existing.erase(existing.upper_bound(epoch), existing.end());
+  for (const int64_t old : settings_.cleanup->epochs_to_delete(existing, history, settings_.ranking)) {
+    std::filesystem::remove(run_.optimizer(old));
+    std::filesystem::remove(run_.model(old));
+    log::detail("deleted {}", run_.model(old));
   }
 }
 

@@ -59,7 +59,8 @@ class Saves {
   bool covers(const Position& position) const { return saved_step_ == position.step; }
   void start_at(int64_t step) { saved_step_ = step; }
 
-  void clean_up(const History& history) const;
+  // Models after `epoch` were passed over on resuming, so they do not count as the latest.
+  void clean_up(int64_t epoch, const History& history) const;
 
  private:
   Resumable read_epoch(int64_t epoch) const;

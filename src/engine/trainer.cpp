@@ -91,7 +91,7 @@ class Trainer {
       score_epoch();
     }
     if (after_epoch) {
-      saves_.clean_up(journal_->history());
+      saves_.clean_up(position_.epoch, journal_->history());
       position_ = {.epoch = position_.epoch + 1, .step = position_.step};
     }
     return position_.epoch <= settings_.num_epochs;
@@ -163,6 +163,10 @@ class Trainer {
       }
     }
     settle();
+    if (position_.steps_in_epoch > 0 && position_.steps_since_update == position_.steps_in_epoch) {
+      log::warning("epoch {} changed no weight: accum_grad_multiple_step is more than its {} steps", position_.epoch,
+                   position_.steps_in_epoch);
+    }
     learner_->end_epoch();
     position_.steps_since_update = 0;
     position_.seconds += since_count_.lap();
@@ -350,7 +354,7 @@ class Trainer {
               settings_.num_epochs, in_words(scores), position_.steps_in_epoch, format_duration(position_.seconds),
               double(position_.frames) / std::max(position_.seconds, 1e-9), step_rate_,
               experiment_.model().device().peak_bytes() >> 20);
-    saves_.clean_up(journal_->history());
+    saves_.clean_up(position_.epoch, journal_->history());
   }
 
   bool wants_to_stop() const {

@@ -203,9 +203,7 @@ std::string quoted_for_shell(const std::string& word) {
 void print_assignments(const std::vector<std::string>& assignments) {
   std::vector<std::string> words(assignments.size());
   std::ranges::transform(assignments, words.begin(), quoted_for_shell);
-  OutputFile output("");
-  output.write(fmt::format("--set {}\n", fmt::join(words, " --set ")));
-  output.commit();
+  write_file("", fmt::format("--set {}\n", fmt::join(words, " --set ")));
 }
 
 }  // namespace

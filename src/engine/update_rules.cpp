@@ -214,7 +214,9 @@ class Lion final : public UpdateRule {
     }
   }
 
-  bool continues(const ParameterState& state) const override { return state.contains("exp_avg"); }
+  bool continues(const ParameterState& state) const override {
+    return state.contains("exp_avg") && !state.contains("exp_avg_sq");
+  }
   Value::Dict options() const override { return {{"betas", Value::list_of(betas_)}}; }
 
  private:

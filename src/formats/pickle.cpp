@@ -1,6 +1,6 @@
 #include "formats/pickle.h"
 
-#include "base/error.h"
+#include "base/located.h"
 #include "formats/input_stream.h"
 #include "formats/pickle_graph.h"
 
@@ -22,11 +22,8 @@ bool is_pickle_name(const Path& file) { return file.native().ends_with(".pkl") |
 Value read_pickle_file(const Path& file) { return parse_pickle(FileBytes(file).view(), file.native()); }
 
 Value parse_pickle(std::string_view bytes, std::string_view name) {
-  try {
-    return PickleGraph(bytes, [](std::string_view) { return false; }).to_value(refuse);
-  } catch (const InputError& error) {
-    throw InputError("{}: {}", name, error.what());
-  }
+  return located([&] { return name; },
+                 [&] { return PickleGraph(bytes, [](std::string_view) { return false; }).to_value(refuse); });
 }
 
 }  // namespace rtrain

@@ -11,7 +11,7 @@ struct ChainState final : DecoderState {
     for (Stepwise::State& state : of_nodes) {
       for (at::Tensor& tensor : state) {
         if (!index.defined()) {
-          index = to_tensor(Array::of(rows), tensor.device());
+          index = to_device(rows, tensor.device());
         }
         tensor = tensor.index_select(0, index);
       }

@@ -46,8 +46,6 @@ std::string joined(const std::string& head, const std::string& tail) {
   return head.empty() || tail.empty() ? head + tail : head + "." + tail;
 }
 
-}  // namespace
-
 Definition define(const std::string& local_name, const Options& options, const Scope& scope) {
   return {.name = scope.prefix + local_name,
           .options = options,
@@ -55,6 +53,8 @@ Definition define(const std::string& local_name, const Options& options, const S
           .param_prefix = scope.param_prefix + options.get("param_prefix", local_name + "."),
           .trainable = options.get("trainable", true) && scope.trainable};
 }
+
+}  // namespace
 
 Definitions::Definitions(const Options& root, std::vector<std::string> node_classes, std::set<std::string> data_keys)
     : classes_(std::move(node_classes)), data_keys_(std::move(data_keys)) {

@@ -28,9 +28,6 @@ struct Definition {
   bool trainable = true;
 };
 
-// Reads `param_prefix` and `trainable`.
-Definition define(const std::string& local_name, const Options& options, const Scope& scope);
-
 // The keys `network` and `blocks` as one flat list of nodes, and what the names in them stand for.
 class Definitions {
  public:

@@ -143,7 +143,9 @@ void Graph::build(const Definition& definition, const Registry<NodeMaker>& class
   options.reject_unread();
 
   Vertex& vertex = vertices_.emplace_back(std::move(draft));
-  for (const auto& [name, spec] : builder.outputs()) {
+  for (auto [name, spec] : builder.outputs()) {
+    // A node may copy its input's spec, but only a data key has a vocabulary that `vocab_of` can name.
+    spec.label_name = nullptr;
     vertex.outputs.push_back(&add_edge(name.empty() ? vertex.name() : vertex.name() + "." + name, spec, &vertex));
   }
   if (!vertex.loss) {

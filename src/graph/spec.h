@@ -35,6 +35,8 @@ struct Spec {
   std::function<std::string(int64_t)> label_name{};
   std::optional<int64_t> bos_label{};
   std::optional<int64_t> eos_label{};
+  // For a waveform whose dataset states it.
+  std::optional<int64_t> sample_rate{};
 
   int64_t dim() const { return frame_shape.back(); }
   // What dim(KEY) gives.

@@ -3,6 +3,7 @@
 #include <set>
 #include <span>
 
+#include "base/log.h"
 #include "nn/class_groups.h"
 #include "ops/log_mel.h"
 #include "ops/transfer.h"
@@ -23,8 +24,10 @@ int64_t read_samples(const Options& options, std::string_view key, double fallba
   return static_cast<int64_t>(samples);
 }
 
+int64_t read_rate(const Options& options) { return options.at_least("sampling_rate", 1, 16000); }
+
 ops::LogMel::Settings read_log_mel(const Options& options) {
-  const auto rate = static_cast<double>(options.at_least("sampling_rate", 1, 16000));
+  const auto rate = static_cast<double>(read_rate(options));
   const int64_t window = read_samples(options, "window_len", 0.025, rate, 2);
   const int64_t fft_size = options.get("n_fft", static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(window))));
   if (fft_size < window || fft_size > kMostWindowSamples) {
@@ -50,6 +53,11 @@ class LogMelNode final : public Node {
     if (input.kind != Spec::Kind::real || !input.has_time || element_count(input.frame_shape) != 1) {
       throw options.error("from", "is {}, but log_mel takes the samples of one channel, float [T] or [T, 1]",
                           input.describe());
+    }
+    // No error: a checkpoint that was trained like this needs the same features.
+    if (const int64_t rate = read_rate(options); input.sample_rate.value_or(rate) != rate) {
+      log::warning("{}: is {}, but the dataset's audio.sample_rate is {}", options.where("sampling_rate"), rate,
+                   *input.sample_rate);
     }
     build.output(input.with_dim(options.get<int64_t>("out_dim")));
   }
@@ -98,6 +106,9 @@ class SpecAugment final : public Node {
         step_dependent_(options.get("global_train_step_dependent", true)) {
     if (steps_.size() != 3) {
       throw options.error("steps", "has {} entries; write three global steps, such as [0, 1000, 2000]", steps_.size());
+    }
+    if (!step_dependent_ && options.find("steps")) {
+      throw options.error("steps", "has no effect with global_train_step_dependent: false; remove it");
     }
     const Spec input = build.dense_sequence_input("from");
     most_features_ = options.at_least("max_consecutive_feature_dims", 0, input.dim() / 5);

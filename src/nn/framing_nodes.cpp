@@ -92,7 +92,7 @@ class Chunk final : public Node {
 
   Outputs forward(const Inputs& inputs, Context& /*context*/) const override {
     Pieces pieces = cut(inputs[0].layout);
-    const at::Tensor rows = to_tensor(Array::of(std::move(pieces.rows)), pieces.layout->device());
+    const at::Tensor rows = to_device(std::move(pieces.rows), pieces.layout->device());
     return {{inputs[0].values.index_select(0, rows), pieces.layout}};
   }
 
@@ -156,7 +156,7 @@ class Unchunk final : public Node {
     Shape column(x.values.dim(), 1);
     column[0] = whole->rows();
     const at::Tensor counts = to_tensor(Array::of(std::move(copies), column), whole->device());
-    const at::Tensor rows = to_tensor(Array::of(std::move(pieces.rows)), whole->device());
+    const at::Tensor rows = to_device(std::move(pieces.rows), whole->device());
     const at::Tensor wide = x.values.to(at::kFloat);
     const at::Tensor sums = filled_rows(wide, whole->rows(), 0).index_add_(0, rows, wide);
     return {{(sums / counts).to(x.values.scalar_type()), whole}};

@@ -84,6 +84,8 @@ RelativePositions::RelativePositions(const Options& options, int64_t dim, int64_
   const int64_t clipping = options.at_least("learnable_pos_emb_clipping", 0, 16);
   if (options.get("learnable_pos_emb", false)) {
     learned_ = add_child("learned_pos_emb", std::make_unique<LearnedCodes>(clipping, code_dim_));
+  } else if (options.find("learnable_pos_emb_clipping")) {
+    throw options.error("learnable_pos_emb_clipping", "has no effect without learnable_pos_emb: true");
   } else if (code_dim_ % 2 != 0) {
     throw options.error("learnable_pos_emb",
                         "sines and cosines cannot fill the odd size {}; use an even size or learnable_pos_emb: true",

@@ -88,12 +88,7 @@ class Reduce final : public Node {
     const at::Scalar loser = in_floats_
                                  ? at::Scalar(static_cast<double>(sign) * std::numeric_limits<double>::infinity())
                                  : at::Scalar(sign * std::numeric_limits<int64_t>::max());
-    const int64_t longest = std::max<int64_t>(x.layout->max_length(), 1);
-    Shape shape = x.values.sizes().vec();
-    shape[0] = x.layout->size() * longest;
-    return x.values.new_full(shape, loser)
-        .index_copy_(0, x.layout->padded_places(), x.values)
-        .unflatten(0, {x.layout->size(), longest});
+    return x.layout->padded(x.values, loser);
   }
 
   std::string mode_;

@@ -11,7 +11,7 @@
 #include "nn/operands.h"
 #include "ops/transfer.h"
 
-// The nodes that pick frames or features by the values of another node. They are the only ones that read the device.
+// The nodes that pick frames or features by the values of another node. They read the device.
 namespace rtrain {
 namespace {
 
@@ -75,7 +75,7 @@ class GatherFrames final : public Node {
       }
       rows.push_back(layout.offsets()[i] + position);
     }
-    return to_tensor(Array::of(std::move(rows)), layout.device());
+    return to_device(std::move(rows), layout.device());
   }
 
   at::Tensor rows_for(const Sequences& indices, const Layout& layout) const {
@@ -98,7 +98,13 @@ class GatherFeatures final : public Node {
     }
     require_indices(options.at("indices"), operands_.spec(1));
     if (operands_.is_number(1)) {
-      fixed_ = options.get<int64_t>("indices");
+      const auto feature = options.get<int64_t>("indices");
+      const int64_t dim = operands_.spec(0).dim();
+      fixed_ = std::clamp<int64_t>(feature, 0, dim - 1);
+      if (*fixed_ != feature && !clip_) {
+        throw options.error("indices", "{} is outside the {} features; clip_to_valid: true would clamp it", feature,
+                            dim);
+      }
     }
     Spec result = operands_.frames();
     result.kind = operands_.spec(0).kind;
@@ -110,11 +116,7 @@ class GatherFeatures final : public Node {
     const auto [values, layout] = operands_.align(inputs);
     const int64_t dim = values[0].size(1);
     if (fixed_) {
-      const int64_t feature = std::clamp<int64_t>(*fixed_, 0, dim - 1);
-      if (feature != *fixed_ && !clip_) {
-        throw out_of_range(*fixed_, dim, "features", 0);
-      }
-      return {{values[0].select(1, feature).contiguous(), layout}};
+      return {{values[0].select(1, *fixed_).contiguous(), layout}};
     }
     const at::Tensor features = valid_indices({values[1], layout}, values[1].new_full({}, dim), clip_, "features");
     return {{values[0].gather(1, features.unsqueeze(1)).squeeze(1), layout}};
@@ -154,7 +156,7 @@ Sequences true_rows(const Sequences& mask) {
       }
     }
   }
-  return {to_tensor(Array::of(std::move(rows)), layout.device()), layout.with_lengths(std::move(lengths))};
+  return {to_device(std::move(rows), layout.device()), layout.with_lengths(std::move(lengths))};
 }
 
 class MaskedSelect final : public Node {

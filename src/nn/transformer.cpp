@@ -201,7 +201,7 @@ struct TransformerState final : DecoderState {
     }
     sources = std::move(selected);
     if (position > 0 && !unchanged) {
-      const at::Tensor index = to_tensor(Array::of(rows), device);
+      const at::Tensor index = to_device(rows, device);
       for (TransformerLayer::State& layer : layers) {
         layer.cache.select(index);
       }

@@ -48,9 +48,8 @@ TransformerLayer::TransformerLayer(const Options& parent, const Inherited& inher
     throw options.error("cross_att", "there is nothing to attend to; give the decoder an `encoder`");
   }
 
-  if (options.find("ff")) {
-    // What a sub-module sets itself wins.
-    parent.skip("ff");
+  if (options.find("ff") && parent.find("ff")) {
+    throw parent.error("ff", "has no effect beside layer.ff, which replaces it whole; keep one of them");
   }
   ff_norm_ = add_norm("ff_layer_norm");
   ff_ = add_child("ff", std::make_unique<FeedForward>(own_or_parents(options, parent, "ff"), own, "feed_forward"));

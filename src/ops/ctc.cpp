@@ -67,10 +67,7 @@ at::Tensor fast_ctc(const at::Tensor& log_probs, const Layout& frames, const Seq
 }
 
 at::Tensor plain_ctc(const at::Tensor& log_probs, const Layout& frames, const Sequences& targets, int64_t blank) {
-  const int64_t longest = std::max<int64_t>(frames.max_length(), 1);
-  const at::Tensor padded = log_probs.new_zeros({frames.size() * longest, log_probs.size(1)})
-                                .index_copy_(0, frames.padded_places(), log_probs)
-                                .unflatten(0, {frames.size(), longest});
+  const at::Tensor padded = frames.padded(log_probs);
   // Here zero_infinity only acts on the gradient.
   const at::Tensor losses = std::get<0>(at::_ctc_loss(padded.transpose(0, 1), targets.values, frames.lengths(),
                                                       targets.layout->lengths(), blank, /*zero_infinity=*/true));

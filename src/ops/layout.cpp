@@ -48,7 +48,7 @@ void Layout::change_lengths(Lengths lengths) {
   lengths_ = std::move(next.lengths_);
   offsets_ = std::move(next.offsets_);
   for (const auto& [name, index] : indices_) {
-    index.values.copy_(to_tensor(Array::of(index.rule(*this)), device_));
+    index.values.copy_(to_device(index.rule(*this), device_));
   }
 }
 
@@ -66,6 +66,13 @@ const at::Tensor& Layout::padded_places() const {
                }));
 }
 
+at::Tensor Layout::padded(const at::Tensor& values, const at::Scalar& filler) const {
+  const int64_t longest = std::max<int64_t>(max_length_, 1);
+  Shape shape = values.sizes().vec();
+  shape[0] = size() * longest;
+  return values.new_full(shape, filler).index_copy_(0, padded_places(), values).unflatten(0, {size(), longest});
+}
+
 const at::Tensor& Layout::lengths_on_device() const { return index("lengths", &Layout::lengths); }
 
 const at::Tensor& Layout::offsets_on_device() const { return index("offsets", &Layout::offsets); }
@@ -73,7 +80,7 @@ const at::Tensor& Layout::offsets_on_device() const { return index("offsets", &L
 const at::Tensor& Layout::index(const std::string& name, Rule rule) const {
   auto found = indices_.find(name);
   if (found == indices_.end()) {
-    at::Tensor values = to_tensor(Array::of(rule(*this)), device_);
+    at::Tensor values = to_device(rule(*this), device_);
     found = indices_.emplace(name, Index{std::move(values), std::move(rule)}).first;
   }
   return found->second.values;

@@ -53,6 +53,9 @@ class Layout {
   // On the device, int64 [rows]: each row's place in a padded [size * max_length] array.
   const at::Tensor& padded_places() const;
 
+  // From [rows, ...] to [size, max_length, ...], at least one frame long.
+  at::Tensor padded(const at::Tensor& values, const at::Scalar& filler = 0) const;
+
   // On the device, int64 [size] and [size + 1].
   const at::Tensor& lengths_on_device() const;
   const at::Tensor& offsets_on_device() const;

@@ -22,13 +22,7 @@ namespace {
 std::atomic<bool> variable_length_enabled = false;
 
 // From [rows, H, d] to [sequences, H, longest, d], filled up with zeros.
-at::Tensor padded(const at::Tensor& x, const Layout& layout) {
-  const int64_t length = std::max<int64_t>(layout.max_length(), 1);
-  return x.new_zeros({layout.size() * length, x.size(1), x.size(2)})
-      .index_copy_(0, layout.padded_places(), x)
-      .unflatten(0, {layout.size(), length})
-      .transpose(1, 2);
-}
+at::Tensor padded(const at::Tensor& x, const Layout& layout) { return layout.padded(x).transpose(1, 2); }
 
 at::Tensor packed(const at::Tensor& x, const Layout& layout) {
   return x.transpose(1, 2).flatten(0, 1).index_select(0, layout.padded_places()).flatten(1);

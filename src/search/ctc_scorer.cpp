@@ -9,6 +9,7 @@
 #include <limits>
 #include <numeric>
 
+#include "ops/transfer.h"
 #include "search/labels.h"
 #include "search/scorer.h"
 

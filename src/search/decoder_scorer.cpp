@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "graph/decoder.h"
+#include "ops/transfer.h"
 #include "search/labels.h"
 #include "search/scorer.h"
 

@@ -91,8 +91,9 @@ double weighted_sum(const std::vector<double>& parts, const std::vector<double>&
   return sum;
 }
 
-bool ranks_before(double a, double b) { return a > b || (std::isnan(b) && !std::isnan(a)); }
-
-void sort_by_score(NBestList& list) { std::ranges::stable_sort(list, ranks_before, &Hypothesis::score); }
+void sort_by_score(NBestList& list) {
+  const auto ranks_before = [](double a, double b) { return a > b || (std::isnan(b) && !std::isnan(a)); };
+  std::ranges::stable_sort(list, ranks_before, &Hypothesis::score);
+}
 
 }  // namespace rtrain

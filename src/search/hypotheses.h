@@ -22,9 +22,7 @@ std::vector<NBestList> read_hypotheses(const Values& values, const std::string& 
 
 // A part with the weight 0 adds nothing, even if it is infinite.
 double weighted_sum(const std::vector<double>& parts, const std::vector<double>& weights);
-// Whether a list has the score `a` before `b`. NaN comes last.
-bool ranks_before(double a, double b);
-// Best first; equals keep their order.
+// Best first and NaN last; equals keep their order.
 void sort_by_score(NBestList& list);
 
 }  // namespace rtrain

@@ -2,8 +2,6 @@
 
 #include <numeric>
 
-#include "ops/transfer.h"
-
 namespace rtrain {
 
 std::optional<int64_t> optional_label(const Options& options, std::string_view key, int64_t size,
@@ -66,10 +64,6 @@ std::vector<int64_t> model_labels(const Options& options, const Alphabet& alphab
     labels[*alphabet.end] = own_end.value();
   }
   return labels;
-}
-
-at::Tensor to_device(std::vector<int64_t> indices, at::Device device) {
-  return to_tensor(Array::of(std::move(indices)), device);
 }
 
 }  // namespace rtrain

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -30,8 +28,5 @@ Alphabet read_decoder_alphabet(const Options& options, NodeBuilder& build);
 // `own_end`.
 std::vector<int64_t> model_labels(const Options& options, const Alphabet& alphabet, int64_t size,
                                   std::optional<int64_t> own_end);
-
-// As int64.
-at::Tensor to_device(std::vector<int64_t> indices, at::Device device);
 
 }  // namespace rtrain

@@ -7,6 +7,7 @@
 #include "graph/logits.h"
 #include "ops/ctc.h"
 #include "ops/linear.h"
+#include "ops/transfer.h"
 #include "search/labels.h"
 #include "search/nodes.h"
 
@@ -123,7 +124,7 @@ class CtcScore final : public Node {
   }
 
  private:
-  // Scores the first hypothesis of every list, then the second ..., so that the logits are never copied.
+  // Scores the first hypothesis of every list, then the second ..., so that the logits are not repeated for each.
   at::Tensor score_lists(const Sequences& logits, const Sequences& hypotheses) const {
     const Layout& layout = *hypotheses.layout;
     const int64_t sources = logits.layout->size();

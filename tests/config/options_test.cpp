@@ -102,6 +102,15 @@ long: x${list})");
   CHECK_THROWS_WITH(root.path("long"), ContainsSubstring("${list} is a list"));
 }
 
+TEST_CASE("a name made of a variable's name and value is not computed") {
+  const Options root = read(R"(
+vars: {w: 8, dashed: "w-${w}", typed: w-8, nested: "w/${w}", less: w - 1, half: w/2}
+name: ${dashed} ${typed} ${nested} ${less} ${half}
+number: 2 * ${typed} + ${nested})");
+  CHECK(root.get<std::string>("name") == "w-8 w-8 w/8 7 4");
+  CHECK(root.get<int64_t>("number") == 1);
+}
+
 TEST_CASE("defaults stand in for missing and null keys, and ranges are checked") {
   const Options root = read("none:\nn: 0\np: 1.5\nword: adma\nflag: yes");
   CHECK(root.has("none"));

@@ -7,7 +7,7 @@ import os
 import pty
 
 import pytest
-from conftest import sentences
+from conftest import ROOT, sentences
 
 COPY = """
 train: &set
@@ -209,3 +209,88 @@ def test_a_parameter_group_at_rate_zero_is_frozen(project):
         "matches no"
         in project.run("check", "config.yaml", sets=["optimizer.param_groups=[{match: x}]"], status=2).stderr
     )
+
+
+@pytest.mark.parametrize(
+    ("node", "cause"),
+    [
+        ("{class: ctc_search, from: logits, vocab_of: previous}", "name a data key"),
+        ("{class: gather, from: logits, axis: feature, indices: 12}", "12 is outside the 12 features"),
+        (
+            "{class: transformer_encoder, from: data, num_layers: 1, ff: {ff_dim: 8}, layer: {ff: {activation: gelu}}}",
+            "no effect beside layer.ff",
+        ),
+    ],
+)
+def test_check_finds_mistakes_that_need_no_data(project, node, cause):
+    assert cause in project.run("check", "config.yaml", sets=[f"network.more={node}"], status=2).stderr
+
+
+def test_a_missing_training_corpus_does_not_hide_a_mistake_in_the_network(project):
+    sets = ["train.corpus_file=elsewhere.txt", "network.lstm.with_bais=true"]
+    assert "did you mean 'with_bias'" in project.run("forward", "config.yaml", sets=sets, status=2).stderr
+
+
+def test_checkpoint_tools_refuse_a_misspelt_key_and_a_misleading_name(project):
+    project.train()
+    average = ["checkpoint", "average", "config.yaml", "--best", "1", "--output", "mean.pt"]
+    assert "did you mean" in project.run(*average, sets=["learning_rate_control_error_mesure=x"], status=2).stderr
+    assert (
+        ".safetensors" in project.run("checkpoint", "export", "run/epoch.002.pt", "--output", "x.pt", status=2).stderr
+    )
+    assert not list(project.folder.glob("*.pt"))
+
+
+def test_an_epoch_without_an_update_gets_a_warning(project):
+    assert "changed no weight" in project.train("accum_grad_multiple_step=11").stderr
+    assert "changed no weight" not in project.train("accum_grad_multiple_step=10", "model=other/epoch").stderr
+
+
+PAIRS = """
+train:
+  class: MetaDataset
+  datasets:
+    left: {class: LmDataset, corpus_file: left.txt, orth_vocab: Utf8ByteTargets}
+    right: {class: LmDataset, corpus_file: right.txt, orth_vocab: Utf8ByteTargets}
+  data_map: {data: [left, data], classes: [right, data]}
+"""
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "cause"),
+    [
+        ("a\n\nb\n", "a\nb\n\n", None),
+        ("a\n\nb\n", "a\n\nb\n\n\n", None),
+        ("a\n\nc\n", "a\nb\nc\n", "'left' has an empty line after 1 sequences"),
+        ("a\nb\nc\n", "a\n\nc\n", "'right' has an empty line after 1 sequences"),
+        ("a\nb\n\nd\n", "\nb\nc\nd\n", "'right' has an empty line after 0 sequences"),
+    ],
+)
+def test_an_empty_line_never_shifts_parallel_text(project, left, right, cause):
+    project.write("config.yaml", PAIRS)
+    project.write("left.txt", left)
+    project.write("right.txt", right)
+    result = project.run("dump-dataset", "config.yaml", "--format", "jsonl", status=2 if cause else 0)
+    if cause:
+        assert cause in result.stderr
+    else:
+        pairs = [(line["data"], line["classes"]) for line in map(json.loads, result.stdout.splitlines())]
+        assert pairs == [([97], [97]), ([98], [98])]
+
+
+def test_features_for_another_sample_rate_get_a_warning(project):
+    project.write("a.wav", "")
+    project.write("clips.jsonl", '{"audio": "a.wav", "duration": 1}\n')
+    project.write(
+        "config.yaml",
+        "train: {class: ManifestDataset, path: clips.jsonl, audio: {sample_rate: 8000}}\n"
+        "network: {mel: {class: log_mel, from: data, out_dim: 8}}\n",
+    )
+    assert "is 16000, but the dataset's audio.sample_rate is 8000" in project.run("check", "config.yaml").stderr
+    assert "sample_rate" not in project.run("check", "config.yaml", sets=["network.mel.sampling_rate=8000"]).stderr
+
+
+def test_sampling_options_without_sampling_get_a_warning(project):
+    model = next((ROOT / "tests/reference").rglob("*.model"))
+    vocabulary = f"train.orth_vocab={{class: SentencePieces, model_file: '{model}', alpha: 0.2, vocab_file: !delete }}"
+    assert "have no effect" in project.run("dump-dataset", "config.yaml", sets=[vocabulary]).stderr

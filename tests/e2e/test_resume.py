@@ -200,3 +200,15 @@ def test_a_resume_reads_nothing_that_was_already_trained_on(project):
     project.write("train.txt", "unreadable\n" * 1400 + "".join(lines[1400:]))
     assert "at step 350" in project.train(*sets).stderr
     assert project.outcome() == expected
+
+
+def test_a_resume_says_how_to_change_the_learning_rate(project):
+    project.train("num_epochs=1")
+    assert "set dynamic_learning_rate" in project.train("learning_rate=0.001").stderr
+    project.train("dynamic_learning_rate=0.002", "num_epochs=3")
+    assert {step["epoch"]: step["learning_rate"] for step in project.events("step")} == {1: 0.01, 2: 0.01, 3: 0.002}
+
+
+def test_lion_does_not_go_on_from_adams_state(project):
+    project.train("num_epochs=1")
+    assert "another optimizer" in project.train("optimizer=lion").stderr

@@ -63,6 +63,14 @@ def test_a_damaged_newest_checkpoint_is_named_and_the_one_before_is_used(project
     assert project.outcome() == expected
 
 
+def test_the_clean_up_keeps_the_checkpoint_that_a_run_fell_back_on(project):
+    project.train("num_epochs=3")
+    truncate(project / "run/epoch.003.pt")
+    clean_up = "cleanup_old_models={keep_last_n: 1, keep_best_n: 0, keep: []}"
+    project.train("num_epochs=3", clean_up, "time_limit_minutes=1e-9", status=143)
+    assert (project / "run/epoch.002.pt").exists()
+
+
 def test_saving_every_other_epoch_leaves_a_checkpoint_to_fall_back_on(project):
     def optimizer_files():
         return sorted((project / "run").glob("*.opt.pt"))

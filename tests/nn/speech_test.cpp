@@ -216,6 +216,10 @@ TEST_CASE("mistakes in speech nodes are refused with their cause") {
       {"class: conformer_conv_subsample, out_dims: [2], filter_sizes: [[3, 3, 3]]", "[time, feature]"},
       {"class: conformer_conv_subsample, out_dims: [2], filter_sizes: [[3, 4]], padding: valid", "too few"},
       {"class: conformer_encoder, num_layers: 1, out_dim: 8, input_projection: false", "3 features"},
+      {"class: conformer_encoder, num_layers: 1, out_dim: 8, encoder_layer: {self_att: {learnable_pos_emb_clipping: "
+       "4}}",
+       "no effect without learnable_pos_emb"},
+      {"class: specaugment, steps: [1, 2, 3], global_train_step_dependent: false", "no effect with"},
   }));
   CHECK_THROWS_WITH(test::network("out: {from: data, " + node + "}"), ContainsSubstring(cause));
 }

@@ -1,8 +1,8 @@
 #include <utility>
 
+#include "base/located.h"
 #include "data/datasets/classes.h"
 #include "data/length_table.h"
-#include "data/located.h"
 #include "data/notation.h"
 #include "data/ordering.h"
 #include "data/tag_index.h"

@@ -6,8 +6,8 @@
 #include <numeric>
 
 #include "base/json.h"
+#include "base/located.h"
 #include "base/text.h"
-#include "data/located.h"
 #include "formats/text_file.h"
 
 namespace rtrain::datasets {

@@ -1,9 +1,9 @@
 #include <algorithm>
 
+#include "base/located.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "data/datasets/classes.h"
-#include "data/located.h"
 #include "formats/text_file.h"
 
 namespace rtrain::datasets {
@@ -31,8 +31,12 @@ class LmCorpus final : public Corpus {
       for (int64_t line = 0; line < file.size(); ++line) {
         if (!skip_empty || !trim(file[line]).empty()) {
           lines_.push_back(line);
+        } else {
+          skipped_.push_back(size());
         }
       }
+      // Empty lines at a file's end shift nothing.
+      skipped_.erase(std::ranges::lower_bound(skipped_, size()), skipped_.end());
       file_ends_.push_back(size());
     }
     if (const auto tag_file = options.maybe<Path>("seq_list_file")) {
@@ -55,6 +59,9 @@ class LmCorpus final : public Corpus {
     return tags_.empty() ? tag_prefix_ + std::to_string(index) : tags_[index];
   }
   double sort_key(int64_t index) const override { return double(text(index).size()); }
+  std::optional<Indices> skipped_lines() const override {
+    return tags_.empty() ? std::optional(skipped_) : std::nullopt;
+  }
 
   Example get(int64_t index, Rng& rng) const override {
     const auto where = [&] { return fmt::format("{}:{}", file_of(index).path(), lines_[index] + 1); };
@@ -75,6 +82,7 @@ class LmCorpus final : public Corpus {
   // For each file, the index after its last sequence; for each sequence, its line in its file.
   Indices file_ends_;
   Indices lines_;
+  Indices skipped_;
   std::vector<std::string> tags_;
 };
 

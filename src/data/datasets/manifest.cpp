@@ -1,12 +1,12 @@
 #include <utility>
 
 #include "base/json.h"
+#include "base/located.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "data/audio_reader.h"
 #include "data/datasets/classes.h"
 #include "data/datasets/recordings.h"
-#include "data/located.h"
 #include "formats/text_file.h"
 
 namespace rtrain::datasets {

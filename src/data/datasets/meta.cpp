@@ -2,9 +2,9 @@
 #include <mutex>
 #include <utility>
 
+#include "base/located.h"
 #include "data/datasets/classes.h"
 #include "data/datasets/members.h"
-#include "data/located.h"
 #include "data/ordering.h"
 #include "data/tag_index.h"
 #include "formats/pickle.h"
@@ -210,9 +210,27 @@ class MetaDataset final : public Source {
     return indices;
   }
 
+  // An empty line that is one half of a pair would shift all later pairs. Stray ones in a single file are harmless.
+  void refuse_shifted_lines(const Corpus& lead, const Corpus& other, size_t member) const {
+    const std::optional<Indices> own = lead.skipped_lines(), others = other.skipped_lines();
+    if (!own || !others || *own == *others || (lead.size() == other.size() && (own->empty() || others->empty()))) {
+      return;
+    }
+    const auto [left, right] = std::ranges::mismatch(*own, *others);
+    const bool in_lead = right == others->end() || (left != own->end() && *left < *right);
+    throw InputError(
+        "{}: '{}' has an empty line after {} sequences and '{}' has none, so later lines may not pair up; remove it, "
+        "or set skip_empty_lines: false in both",
+        wiring_.where, members_.names[in_lead ? wiring_.lead : member], in_lead ? *left : *right,
+        members_.names[in_lead ? member : wiring_.lead]);
+  }
+
   Indices look_up(const std::vector<CorpusPtr>& corpora, size_t member) const {
     const Corpus& lead = *corpora[wiring_.lead];
     const Tags* listed = listed_tags(member);
+    if (listed == nullptr) {
+      refuse_shifted_lines(lead, *corpora[member], member);
+    }
     const TagIndex index(*corpora[member]);
     Indices indices(listed != nullptr ? std::ssize(*listed) : lead.size());
     for (int64_t i = 0; i < std::ssize(indices); ++i) {

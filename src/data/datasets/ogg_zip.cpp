@@ -3,10 +3,10 @@
 #include <unordered_set>
 #include <utility>
 
+#include "base/located.h"
 #include "data/audio_reader.h"
 #include "data/datasets/classes.h"
 #include "data/datasets/recordings.h"
-#include "data/located.h"
 #include "data/ordering.h"
 #include "data/shuffle.h"
 #include "data/tag_set.h"

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <utility>
 
+#include "base/located.h"
 #include "data/audio_reader.h"
-#include "data/located.h"
 
 namespace rtrain::datasets {
 namespace {

@@ -3,9 +3,9 @@
 #include <deque>
 #include <unordered_set>
 
+#include "base/located.h"
 #include "base/text.h"
 #include "data/datasets/classes.h"
-#include "data/located.h"
 #include "formats/literal.h"
 
 namespace rtrain::datasets {

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/located.h"
 #include "data/datasets/classes.h"
-#include "data/located.h"
 #include "data/ordering.h"
 #include "formats/text_file.h"
 

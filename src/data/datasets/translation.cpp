@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/located.h"
 #include "base/text.h"
 #include "data/datasets/classes.h"
-#include "data/located.h"
 #include "formats/text_file.h"
 
 namespace rtrain::datasets {

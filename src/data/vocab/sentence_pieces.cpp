@@ -1,5 +1,6 @@
 #include <sentencepiece_processor.h>
 
+#include "base/log.h"
 #include "base/text.h"
 #include "config/options.h"
 #include "data/vocab/file_cache.h"
@@ -93,6 +94,9 @@ class SentencePieces final : public Vocabulary {
     const double alpha = options.get("alpha", 0.1);
     const int64_t nbest_size = options.get("nbest_size", -1);
     if (!enabled) {
+      if (options.find("alpha") || options.find("nbest_size")) {
+        log::warning("{}: alpha and nbest_size have no effect without it", options.where("enable_sampling"));
+      }
       return;
     }
     if (nbest_size == 0 || nbest_size == 1 || nbest_size > kLongestNbest) {
