@@ -283,7 +283,7 @@ def test_features_for_another_sample_rate_get_a_warning(project):
     project.write("clips.jsonl", '{"audio": "a.wav", "duration": 1}\n')
     project.write(
         "config.yaml",
-        "train: {class: ManifestDataset, path: clips.jsonl, audio: {sample_rate: 8000}}\n"
+        "dev: {class: ManifestDataset, path: clips.jsonl, audio: {sample_rate: 8000}}\n"
         "network: {mel: {class: log_mel, from: data, out_dim: 8}}\n",
     )
     assert "is 16000, but the dataset's audio.sample_rate is 8000" in project.run("check", "config.yaml").stderr
