@@ -1,11 +1,14 @@
 #include "search/beam.h"
 
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <tuple>
+
+#include "ops/transfer.h"
 
 namespace rtrain {
 namespace {
@@ -29,22 +32,36 @@ struct BestLabels {
   int64_t width;
 };
 
+// In each row, the labels that score above `edge` [rows, 1], filled up to `width` with the lowest that score just that.
+at::Tensor lowest_of_equals(const at::Tensor& scores, const at::Tensor& edge, int64_t width) {
+  const int64_t size = scores.size(1);
+  at::Tensor preference = at::arange(size, 0, -1, scores.options().dtype(at::kInt)) * scores.eq(edge);
+  return std::get<1>(preference.masked_fill_(scores.le(edge).logical_not_(), size + 1).topk(width, 1));
+}
+
 // Only a row's `count` best labels can enter the beam. One more shows whether top-k had to choose among equals, which
-// it does differently on each device; only then is it worth sorting.
+// it does differently on each device. In bfloat16 that is common.
 BestLabels best_labels(ScorerSet::Run& run, int64_t count) {
   const at::Tensor& scores = run.scores();
   const int64_t width = std::min(count + 1, scores.size(1));
   const at::Tensor rows = at::arange(scores.size(0), scores.options().dtype(at::kLong)).unsqueeze(1);
-  Choices choices = run.read(rows, std::get<1>(scores.topk(width, 1)));
+  auto [best, labels] = scores.topk(width, 1);
+  Choices choices = run.read(rows, labels);
 
+  std::vector<int64_t> tied;
   for (int64_t row = 0; width < scores.size(1) && row < scores.size(0); ++row) {
     const int64_t last = (row + 1) * width - 1;
     if (choices.score(last) != kNever && choices.score(last) == choices.score(last - 1)) {
-      const at::Tensor order = std::get<1>(scores.sort(/*stable=*/std::optional(true), 1, /*descending=*/true));
-      return {run.read(rows, order.narrow(1, 0, width)), width};
+      tied.push_back(row);
     }
   }
-  return {std::move(choices), width};
+  if (tied.empty()) {
+    return {std::move(choices), width};
+  }
+  const at::Tensor index = to_device(std::move(tied), scores.device());
+  const at::Tensor edge = best.narrow(1, width - 1, 1).index_select(0, index);
+  labels.index_copy_(0, index, lowest_of_equals(scores.index_select(0, index), edge, width));
+  return {run.read(rows, labels), width};
 }
 
 struct Candidate {

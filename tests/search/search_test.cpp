@@ -225,6 +225,19 @@ out: {class: ctc_search, from: wide, weight: 0, beam_size: 3, scorers: {length: 
   CHECK(labels_of(models.search(TinyModels::batch({1}))[0]) == std::vector<Labels>{{0, 0}, {0, 1}, {0, 2}});
 }
 
+TEST_CASE("a label above a tie stays in the beam, with the lowest of the tied ones") {
+  const TinyModels models(R"(
+wide: {class: linear, from: data, out_dim: 9}
+out:
+  class: ctc_search
+  from: wide
+  weight: 0
+  beam_size: 3
+  scorers: {prior: {class: prior, file: '${folder}/p.txt'}, length: {class: length, weight: 3}})");
+  models.folder().write("p.txt", "-3 -2 -3 -2 -2 -2 -2 -1");
+  CHECK(labels_of(models.search(TinyModels::batch({1}))[0]) == std::vector<Labels>{{7, 7}, {7, 1}, {7, 3}});
+}
+
 TEST_CASE("greedy CTC merges runs before it drops blanks") {
   const TinyModels models("out: {class: ctc_search, from: data, blank_index: 1}");
   const at::Tensor logits = to_tensor(Array::of<float>({2, 0, 0, 2, 0, 0, 0, 2, 0, 2, 0, 0, 0, 0, 2}, {5, 3}));
