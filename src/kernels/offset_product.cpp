@@ -23,6 +23,7 @@ struct Strip {
 template <typename V, int Rows>
 RTRAIN_INLINE void multiply_tile(const OffsetMatrix& a, int64_t first, Strip b, float* result, Offsets result_rows,
                                  Update update) {
+  constexpr int64_t kWidth = sizeof(V) / sizeof(float);
   const float* rows[Rows];
   V sums[Rows][2] = {};
 #pragma GCC unroll 6
@@ -45,7 +46,7 @@ RTRAIN_INLINE void multiply_tile(const OffsetMatrix& a, int64_t first, Strip b, 
   for (int i = 0; i < Rows; ++i) {
 #pragma GCC unroll 2
     for (int v = 0; v < 2; ++v) {
-      float* const to = result + result_rows[first + i] + v * sizeof(V) / sizeof(float);
+      float* const to = result + result_rows[first + i] + v * kWidth;
       V total = sums[i][v];
       if (update == Update::kAdd) {
         V start;

@@ -86,7 +86,7 @@ TEST_CASE("the bfloat16 product sums in float32 and rounds once, at every edge o
   const at::Tensor bias = whole_numbers(1, columns).flatten();
   const at::Tensor exact = a.to(at::kFloat).mm(b.to(at::kFloat));
   const at::Tensor surroundings = a.new_full({rows + 1, columns + 1}, NAN, type);
-  const at::Tensor result = surroundings.narrow(0, 0, rows).narrow(1, 0, columns);
+  at::Tensor result = surroundings.narrow(0, 0, rows).narrow(1, 0, columns);
   const auto multiply = [&](kernels::Matrix start) {
     const auto factor = [](const at::Tensor& x) {
       return kernels::NarrowFactor{&x.const_data_ptr<at::BFloat16>()->x, x.stride(0), x.stride(1)};
