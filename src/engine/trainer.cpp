@@ -4,6 +4,7 @@
 #include <cmath>
 #include <csignal>
 
+#include "base/located.h"
 #include "base/log.h"
 #include "base/version.h"
 #include "engine/commands.h"
@@ -115,14 +116,13 @@ class Trainer {
       return;
     }
     position_ = resumed->position;
-    try {
+    const auto where = [&] { return resumed->optimizer.file; };
+    located(where, [&] {
       learner_->load_optimizer_state(resumed->optimizer.content);
       if (resumed->inside_epoch) {
         learner_->load_local_state(resumed->local);
       }
-    } catch (const InputError& error) {
-      throw InputError("{}: {}", resumed->optimizer.file, error.what());
-    }
+    });
     log::info("resuming from {}, at step {}", resumed->model.file, position_.step);
   }
 

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/located.h"
 #include "config/config.h"
 #include "formats/format_version.h"
 #include "formats/text_file.h"
@@ -106,13 +107,12 @@ void read_config(RunRecord& run) {
     return;
   }
   const std::string text = read_text(file);
-  try {
+  const auto where = [&] { return file.string(); };
+  located(where, [&] {
     const Value stored = parse_json(text);
     require_known_format(stored, file);
     run.config = stored.at("config").as_dict();
-  } catch (const InputError& error) {
-    throw InputError("{}: {}", file, error.what());
-  }
+  });
   run.ranking.measure = Config::parse(to_json(run.config), file).root().get("learning_rate_control_error_measure", "");
 }
 

@@ -42,7 +42,7 @@ Outputs search_outputs(const std::vector<NBestList>& lists, size_t parts, const 
   const at::Device device = sources->device();
   const LayoutPtr layout = Layout::make(std::move(lengths), device, {sources, std::move(owners)});
   const LayoutPtr scalars = layout->without_time();
-  Outputs outputs = {{to_tensor(Array::of(std::move(labels)), device), layout},
+  Outputs outputs = {{to_device(std::move(labels), device), layout},
                      {to_tensor(Array::of(std::move(scores)), device), scalars}};
   if (parts > 0) {
     const at::Tensor table = to_tensor(Array::of(std::move(part_scores), {layout->size(), int64_t(parts)}), device);

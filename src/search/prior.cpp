@@ -2,6 +2,7 @@
 #include <functional>
 
 #include "base/json.h"
+#include "base/located.h"
 #include "base/text.h"
 #include "formats/text_file.h"
 #include "ops/transfer.h"
@@ -34,7 +35,8 @@ std::vector<float> read_prior_lines(const Path& file) {
 std::vector<float> read_prior_json(const Path& file) {
   const std::string text = read_text(file);
   std::vector<float> prior;
-  try {
+  const auto where = [&] { return file; };
+  located(where, [&] {
     const Value list = parse_json(text);
     for (const Value& item : list.as_list()) {
       prior.push_back(float(item.as_number()));
@@ -43,9 +45,7 @@ std::vector<float> read_prior_json(const Path& file) {
                          prior.back());
       }
     }
-  } catch (const InputError& error) {
-    throw InputError("{}: {}", file, error.what());
-  }
+  });
   return prior;
 }
 
