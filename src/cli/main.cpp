@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <cstdlib>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,7 @@
 #include "cli/schema.h"
 #include "engine/commands.h"
 #include "engine/failure.h"
+#include "engine/rank_place.h"
 #include "engine/search_commands.h"
 #include "formats/descriptor.h"
 
@@ -270,5 +272,9 @@ int run(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   rtrain::report_file_size_limit_as_error();
-  return rtrain::run(argc, argv);
+  const int status = rtrain::run(argc, argv);
+  if (rtrain::has_abandoned_threads()) {
+    std::_Exit(status);
+  }
+  return status;
 }

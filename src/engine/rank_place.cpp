@@ -21,6 +21,7 @@ namespace {
 constexpr int64_t largest_number = std::numeric_limits<int64_t>::max();
 
 std::atomic<bool> claimed_failure = false;
+std::atomic<bool> abandoned_threads = false;
 
 std::string variable(const char* name) {
   const char* value = std::getenv(name);
@@ -180,5 +181,9 @@ int exit_after_lost_rank(const std::string& message) {
   }
   return 1;
 }
+
+void note_abandoned_threads() { abandoned_threads = true; }
+
+bool has_abandoned_threads() { return abandoned_threads; }
 
 }  // namespace rtrain

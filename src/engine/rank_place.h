@@ -50,4 +50,9 @@ bool has_claimed_failure();
 // Shows that another rank is gone, unless a launcher will name the cause, and gives this rank's exit status.
 int exit_after_lost_rank(const std::string& message);
 
+// A rank that fails cannot join the threads that talk to the others, and those go on calling LibTorch. Its process
+// must then end without running static destructors, which would take LibTorch apart under them.
+void note_abandoned_threads();
+bool has_abandoned_threads();
+
 }  // namespace rtrain

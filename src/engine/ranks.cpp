@@ -69,6 +69,7 @@ Ranks::~Ranks() {
     // Closing a group waits for its sums, which will never end. The others learn of it when this process exits.
     groups_->leaving = true;
     groups_.release()->watcher.detach();
+    note_abandoned_threads();
     return;
   }
   part();

@@ -5,6 +5,7 @@ import contextlib
 import os
 import signal
 import socket
+import subprocess
 import time
 from pathlib import Path
 
@@ -50,6 +51,13 @@ optimizer: sgd
 batch_size: 100
 max_seqs: 1
 model: run/epoch
+"""
+
+# Preloaded, it holds a process for some heartbeats after all static destructors have run, as a busy host may.
+SLOW_EXIT = """
+#include <stdlib.h>
+#include <unistd.h>
+static const int registered = on_exit([](int, void*) { sleep(2); }, nullptr);
 """
 
 
@@ -115,7 +123,7 @@ def await_steps(project, process, count=3):
     return process
 
 
-def start_slurm_step(start, tasks, sets):
+def start_slurm_step(start, tasks, sets, **variables):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     step = {
@@ -125,6 +133,7 @@ def start_slurm_step(start, tasks, sets):
         "SLURM_STEP_NODELIST": "localhost",
         "SLURM_NODEID": "0",
         "MASTER_PORT": str(port),
+        **variables,
     }
     return [start(sets=sets, env=step | {"SLURM_PROCID": str(i), "SLURM_LOCALID": str(i)}) for i in range(tasks)]
 
@@ -228,6 +237,20 @@ def test_the_rank_with_a_bad_sequence_reports_it_and_the_others_keep_quiet(proje
     (report,) = project.crash_reports()
     assert report["culprit_seq_tags"] == ["seq-5"]
     assert report["folder"].name.endswith(f"rank-{ranks - 1}")
+
+
+@pytest.mark.skipif("RTRAIN_SANITIZE" in os.environ, reason="a sanitizer must be the first library")
+def test_a_failed_rank_ends_with_its_own_error_however_slowly_it_exits(project, start):
+    project.write("slow_exit.cpp", SLOW_EXIT)
+    library = project / "slow_exit.so"
+    compiler = os.environ.get("CXX", "c++")
+    subprocess.run([compiler, "-shared", "-fPIC", "-o", library, project / "slow_exit.cpp"], check=True)
+    project.write("config.yaml", STATIC % "{data: [[1.0, 2.0]], classes: [7]}")
+    tasks = start_slurm_step(start, 2, [], LD_PRELOAD=str(library))
+    for task, cause in zip(tasks, ["lost another rank", "invalid label 7"], strict=True):
+        stderr = task.communicate(timeout=60)[1]
+        assert task.returncode == 1, stderr
+        assert cause in stderr
 
 
 def test_a_mistake_that_all_ranks_find_is_shown_once(project):
