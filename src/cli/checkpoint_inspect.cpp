@@ -1,9 +1,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cmath>
-#include <limits>
 
+#include "base/finite_statistics.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "cli/checkpoint_content.h"
@@ -13,38 +12,6 @@
 
 namespace rtrain {
 namespace {
-
-// Over the finite values; NaN if there are none.
-struct Statistics {
-  explicit Statistics(const Array& tensor) {
-    const Array wide = tensor.cast(DType::float64);
-    double sum = 0;
-    for (const double x : wide.values<double>()) {
-      if (std::isfinite(x)) {
-        sum += x;
-        min = std::fmin(min, x);
-        max = std::fmax(max, x);
-      } else {
-        ++non_finite;
-      }
-    }
-    if (const auto finite = double(wide.size() - non_finite); finite > 0) {
-      mean = sum / finite;
-      double squares = 0;
-      for (const double x : wide.values<double>()) {
-        squares += std::isfinite(x) ? (x - mean) * (x - mean) : 0;
-      }
-      stddev = std::sqrt(squares / finite);
-    }
-  }
-
-  static constexpr double kNone = std::numeric_limits<double>::quiet_NaN();
-  double min = kNone;
-  double max = kNone;
-  double mean = kNone;
-  double stddev = kNone;
-  int64_t non_finite = 0;
-};
 
 // Everything in a file, under dotted names. A model's tensors have the names that a config uses.
 class Inventory {
@@ -58,7 +25,7 @@ class Inventory {
   std::string json() const {
     Value::List tensors;
     for (const Tensor& tensor : tensors_) {
-      const Statistics& numbers = tensor.statistics;
+      const FiniteStatistics& numbers = tensor.statistics;
       tensors.emplace_back(Value::Dict{{"name", tensor.name},
                                        {"shape", Value::list_of(tensor.array.shape())},
                                        {"dtype", name_of(tensor.array.dtype())},
@@ -81,7 +48,7 @@ class Inventory {
     }
     std::vector<TableRow> rows{{"name", "shape", "dtype", "min", "max", "mean", "stddev", "non-finite", ""}};
     for (const Tensor& tensor : tensors_) {
-      const Statistics& numbers = tensor.statistics;
+      const FiniteStatistics& numbers = tensor.statistics;
       const auto digits = [](double number) { return fmt::format("{:.4g}", number); };
       rows.push_back({printable(tensor.name), fmt::format("{}", tensor.array.shape()),
                       std::string(name_of(tensor.array.dtype())), digits(numbers.min), digits(numbers.max),
@@ -97,7 +64,7 @@ class Inventory {
     std::string name;
     std::string first_name;
     Array array;
-    Statistics statistics;
+    FiniteStatistics statistics;
 
     bool is_alias() const { return first_name != name; }
   };
@@ -123,7 +90,7 @@ class Inventory {
   }
 
   void add_tensor(const Array& array, const std::string& name) {
-    tensors_.push_back({name, aliases_.first_name(name, array), array, Statistics(array)});
+    tensors_.push_back({name, aliases_.first_name(name, array), array, FiniteStatistics(array)});
     if (!tensors_.back().is_alias()) {
       elements_ += array.size();
       non_finite_ += tensors_.back().statistics.non_finite;

@@ -9,9 +9,8 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
-#include <limits>
 
+#include "base/finite_statistics.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -31,33 +30,20 @@ constexpr size_t kRecentSteps = 20;
 // Of the finite values; the others get a warning.
 void add_statistics(Value& facts, Value::List& warnings, const Batch& batch, const std::string& key) {
   const Column& column = batch.columns.at(key);
-  const Array wide = column.values.cast(DType::float64);
-  double low = std::numeric_limits<double>::quiet_NaN(), high = low, sum = 0, squares = 0, count = 0;
   int64_t start = 0;
   for (int64_t i = 0; i < batch.size(); start += column.lengths[i++]) {
-    int64_t not_finite = 0;
-    const Array sequence = wide.slice(start, start + column.lengths[i]);
-    for (const double value : sequence.values<double>()) {
-      if (std::isfinite(value)) {
-        low = std::fmin(low, value);
-        high = std::fmax(high, value);
-        sum += value;
-        squares += value * value;
-        ++count;
-      } else {
-        ++not_finite;
-      }
-    }
-    if (not_finite > 0) {
+    const FiniteStatistics sequence(column.values.slice(start, start + column.lengths[i]));
+    if (sequence.non_finite > 0) {
       warnings.emplace_back(
-          fmt::format("'{}' of sequence '{}' has inf or nan in {} places", key, batch.tags[i], not_finite));
+          fmt::format("'{}' of sequence '{}' has inf or nan in {} places", key, batch.tags[i], sequence.non_finite));
     }
   }
-  const bool whole = !is_floating(column.values.dtype()) && count > 0;
-  facts.set("min", whole ? Value(int64_t(low)) : Value(low));
-  facts.set("max", whole ? Value(int64_t(high)) : Value(high));
-  facts.set("mean", sum / count);
-  facts.set("stddev", std::sqrt(std::max(squares / count - sum * sum / (count * count), 0.0)));
+  const FiniteStatistics all(column.values);
+  const bool whole = !is_floating(column.values.dtype()) && column.values.size() > 0;
+  facts.set("min", whole ? Value(int64_t(all.min)) : Value(all.min));
+  facts.set("max", whole ? Value(int64_t(all.max)) : Value(all.max));
+  facts.set("mean", all.mean);
+  facts.set("stddev", all.stddev);
 }
 
 Value describe_data(const Batch& batch, const Specs& specs) {

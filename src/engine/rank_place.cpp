@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <charconv>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
@@ -13,6 +12,7 @@
 #include <thread>
 
 #include "base/log.h"
+#include "base/take.h"
 #include "base/text.h"
 
 namespace rtrain {
@@ -34,20 +34,6 @@ std::string needed_variable(const char* name) {
     throw InputError("the environment asks for several ranks, but {} is not set", name);
   }
   return value;
-}
-
-// Removes a number from the start of the text.
-std::optional<int64_t> take_number(std::string_view& text) {
-  int64_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  text.remove_prefix(end - text.data());
-  return error == std::errc() ? std::optional(value) : std::nullopt;
-}
-
-bool take_prefix(std::string_view& text, std::string_view prefix) {
-  const bool found = text.starts_with(prefix);
-  text.remove_prefix(found ? prefix.size() : 0);
-  return found;
 }
 
 int64_t number(const char* name, int64_t lowest = 0, int64_t highest = largest_number) {

@@ -8,28 +8,17 @@
 #include <array>
 #include <bit>
 #include <cerrno>
-#include <charconv>
 #include <fstream>
 
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "base/take.h"
 #include "base/text.h"
 #include "formats/text_file.h"
 
 namespace rtrain {
 namespace {
-
-// Takes `lead` and the number after it off the front of the text.
-std::optional<int64_t> take_number(std::string_view& text, std::string_view lead) {
-  int64_t number = 0;
-  if (!text.starts_with(lead)) {
-    return std::nullopt;
-  }
-  const auto [end, error] = std::from_chars(text.data() + lead.size(), text.data() + text.size(), number);
-  text.remove_prefix(end - text.data());
-  return error == std::errc() ? std::optional(number) : std::nullopt;
-}
 
 // PREFIX.EPOCH[.step-STEP]ENDING
 struct NumberedFile {

@@ -69,6 +69,14 @@ void MetricsLog::check(bool succeeded) const {
   }
 }
 
+void add_epoch_line(History& history, const Value& line) {
+  EpochRecord& record = history[line.at("epoch").as_int()];
+  record.learning_rate = line.at("learning_rate").as_number();
+  for (const auto& [name, score] : line.at("scores").as_dict()) {
+    record.scores[name.as_string()] = score.as_number();
+  }
+}
+
 History read_metrics_history(const Path& file) {
   History history;
   int64_t number = 0;
@@ -80,11 +88,7 @@ History read_metrics_history(const Path& file) {
     try {
       const Value event = parse_json(line);
       if (event.at("event") == "epoch") {
-        EpochRecord& record = history[event.at("epoch").as_int()];
-        record.learning_rate = event.at("learning_rate").as_number();
-        for (const auto& [name, value] : event.at("scores").as_dict()) {
-          record.scores[name.as_string()] = value.as_number();
-        }
+        add_epoch_line(history, event);
       }
     } catch (const InputError& error) {
       throw InputError("{}:{}: {}; mend or delete this line", file, number, error.what());

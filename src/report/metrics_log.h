@@ -28,6 +28,9 @@ class MetricsLog {
   int descriptor_ = -1;
 };
 
+// Enters the rate and the scores of a line whose event is "epoch".
+void add_epoch_line(History& history, const Value& line);
+
 // From the epoch lines. A missing file is an empty history.
 History read_metrics_history(const Path& file);
 

@@ -12,6 +12,7 @@
 #include "config/config.h"
 #include "formats/format_version.h"
 #include "formats/text_file.h"
+#include "report/metrics_log.h"
 
 namespace rtrain {
 namespace {
@@ -54,11 +55,7 @@ void add_samples(RunRecord& run, int64_t epoch, const Value& by_dataset) {
 
 void add_epoch(RunRecord& run, const Value& line) {
   const int64_t epoch = line.at("epoch").as_int();
-  EpochRecord& record = run.epochs[epoch];
-  record.learning_rate = line.at("learning_rate").as_number();
-  for (const auto& [name, score] : line.at("scores").as_dict()) {
-    record.scores[name.as_string()] = score.as_number();
-  }
+  add_epoch_line(run.epochs, line);
   run.train_seconds += line.at("train_seconds").as_number();
   if (const Value* speed = given(line, "frames_per_second")) {
     run.epoch_frames_per_second.add(static_cast<double>(epoch), speed->as_number());

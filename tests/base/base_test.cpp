@@ -1,10 +1,13 @@
 #include <catch2/catch_test_macros.hpp>
+#include <cmath>
 
 #include "base/array.h"
 #include "base/edit_distance.h"
 #include "base/error.h"
+#include "base/finite_statistics.h"
 #include "base/json.h"
 #include "base/rng.h"
+#include "base/take.h"
 #include "base/text.h"
 
 namespace rtrain {
@@ -22,6 +25,31 @@ TEST_CASE("16-bit floats widen exactly") {
   const auto as = [&](DType dtype) { return Array(dtype, {4}, {std::shared_ptr<void>(), bits.data()}); };
   CHECK(to_json(as(DType::float16)) == "[1.0,-2.5,5.9604645e-08,Infinity]");
   CHECK(as(DType::bfloat16).cast(DType::float32).values<float>()[1] == -8.0F);
+}
+
+TEST_CASE("statistics leave out what is not finite, and keep a small spread around a large mean") {
+  const FiniteStatistics numbers(Array::of(std::vector<double>{1e12 - 1, NAN, 1e12 + 1, -HUGE_VAL}));
+  CHECK(numbers.min == 1e12 - 1);
+  CHECK(numbers.max == 1e12 + 1);
+  CHECK(numbers.mean == 1e12);
+  CHECK(numbers.stddev == 1);
+  CHECK(numbers.non_finite == 2);
+}
+
+TEST_CASE("an empty array has no statistics") {
+  const FiniteStatistics numbers(Array::of(std::vector<float>{}));
+  CHECK(std::isnan(numbers.min));
+  CHECK(std::isnan(numbers.mean));
+  CHECK(numbers.non_finite == 0);
+}
+
+TEST_CASE("a number is taken only after its lead") {
+  std::string_view text = ".003.step-12.pt";
+  CHECK(take_number(text, ".") == 3);
+  CHECK_FALSE(take_number(text, ".opt-"));
+  CHECK(take_number(text, ".step-") == 12);
+  CHECK_FALSE(take_number(text));
+  CHECK(text == ".pt");
 }
 
 TEST_CASE("JSON keeps numbers that are not finite") {

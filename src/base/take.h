@@ -1,0 +1,28 @@
+#pragma once
+
+#include <charconv>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+// Each removes what it finds from the start of the text.
+namespace rtrain {
+
+inline bool take_prefix(std::string_view& text, std::string_view prefix) {
+  const bool found = text.starts_with(prefix);
+  text.remove_prefix(found ? prefix.size() : 0);
+  return found;
+}
+
+// The number after `lead`.
+inline std::optional<int64_t> take_number(std::string_view& text, std::string_view lead = {}) {
+  if (!take_prefix(text, lead)) {
+    return std::nullopt;
+  }
+  int64_t number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  text.remove_prefix(end - text.data());
+  return error == std::errc() ? std::optional(number) : std::nullopt;
+}
+
+}  // namespace rtrain
