@@ -5,7 +5,7 @@
 #include <optional>
 #include <string_view>
 
-// Each removes what it finds from the start of the text.
+// A take_ function removes what it finds from the start of the text.
 namespace rtrain {
 
 inline bool take_prefix(std::string_view& text, std::string_view prefix) {
@@ -23,6 +23,12 @@ inline std::optional<int64_t> take_number(std::string_view& text, std::string_vi
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   text.remove_prefix(end - text.data());
   return error == std::errc() ? std::optional(number) : std::nullopt;
+}
+
+// Nothing unless the whole text is a number.
+inline std::optional<int64_t> parse_integer(std::string_view text) {
+  const std::optional<int64_t> number = take_number(text);
+  return text.empty() ? number : std::nullopt;
 }
 
 }  // namespace rtrain

@@ -1,10 +1,11 @@
 #pragma once
 
-#include <charconv>
 #include <cstdint>
 #include <optional>
 #include <string_view>
 #include <vector>
+
+#include "base/take.h"
 
 // The small notations inside dataset options, such as "laplace:.1000:2" and "1-5".
 namespace rtrain {
@@ -21,9 +22,8 @@ inline std::vector<std::string_view> split_at(std::string_view text, std::string
 
 // Nothing unless the whole text is a number of at least 1.
 inline std::optional<int64_t> parse_count(std::string_view text) {
-  int64_t count = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), count);
-  return error == std::errc{} && end == text.end() && count >= 1 ? std::optional(count) : std::nullopt;
+  const std::optional<int64_t> count = parse_integer(text);
+  return count && *count >= 1 ? count : std::nullopt;
 }
 
 }  // namespace rtrain

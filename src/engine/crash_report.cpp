@@ -30,15 +30,15 @@ constexpr size_t kRecentSteps = 20;
 // Of the finite values; the others get a warning.
 void add_statistics(Value& facts, Value::List& warnings, const Batch& batch, const std::string& key) {
   const Column& column = batch.columns.at(key);
+  const FiniteStatistics all(column.values);
   int64_t start = 0;
-  for (int64_t i = 0; i < batch.size(); start += column.lengths[i++]) {
+  for (int64_t i = 0; all.non_finite > 0 && i < batch.size(); start += column.lengths[i++]) {
     const FiniteStatistics sequence(column.values.slice(start, start + column.lengths[i]));
     if (sequence.non_finite > 0) {
       warnings.emplace_back(
           fmt::format("'{}' of sequence '{}' has inf or nan in {} places", key, batch.tags[i], sequence.non_finite));
     }
   }
-  const FiniteStatistics all(column.values);
   const bool whole = !is_floating(column.values.dtype()) && column.values.size() > 0;
   facts.set("min", whole ? Value(int64_t(all.min)) : Value(all.min));
   facts.set("max", whole ? Value(int64_t(all.max)) : Value(all.max));

@@ -3,10 +3,10 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <charconv>
 #include <ranges>
 
 #include "base/log.h"
+#include "base/take.h"
 
 namespace rtrain {
 namespace {
@@ -59,13 +59,12 @@ int64_t choose_epoch(const Settings& settings, const std::string& choice, const 
     }
     return ranked.front();
   }
-  int64_t epoch = 0;
-  const auto [end, error] = std::from_chars(choice.data(), choice.data() + choice.size(), epoch);
-  if (error != std::errc() || end != choice.data() + choice.size() || !epochs.contains(epoch)) {
+  const std::optional<int64_t> epoch = parse_integer(choice);
+  if (!epoch || !epochs.contains(*epoch)) {
     throw InputError("--epoch {}: expected best, last or an epoch that has a checkpoint: {}", choice,
                      fmt::join(epochs, ", "));
   }
-  return epoch;
+  return *epoch;
 }
 
 std::optional<Checkpoint> read_chosen(const Settings& settings, const CheckpointChoice& choice) {

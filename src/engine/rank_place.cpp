@@ -38,9 +38,8 @@ std::string needed_variable(const char* name) {
 
 int64_t number(const char* name, int64_t lowest = 0, int64_t highest = largest_number) {
   const std::string text = needed_variable(name);
-  std::string_view rest = text;
-  const std::optional<int64_t> value = take_number(rest);
-  if (!value || !rest.empty() || *value < lowest || *value > highest) {
+  const std::optional<int64_t> value = parse_integer(text);
+  if (!value || *value < lowest || *value > highest) {
     throw InputError("the environment variable {} is '{}'; use a whole number from {}{}", name, excerpt(text), lowest,
                      highest == largest_number ? "" : fmt::format(" to {}", highest));
   }

@@ -52,6 +52,13 @@ TEST_CASE("a number is taken only after its lead") {
   CHECK(text == ".pt");
 }
 
+TEST_CASE("an integer is the whole text") {
+  CHECK(parse_integer("-012") == -12);
+  for (const char* text : {"", "12x", " 12", "+12", "1.0", "99999999999999999999"}) {
+    CHECK_FALSE(parse_integer(text));
+  }
+}
+
 TEST_CASE("JSON keeps numbers that are not finite") {
   const std::string text = R"({"a":[NaN,Infinity,-Infinity,0.1,2.0,3],"b":null})";
   CHECK(to_json(parse_json(text)) == text);

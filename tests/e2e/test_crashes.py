@@ -59,6 +59,9 @@ def test_nan_names_the_sequences_and_the_first_node(project):
     assert "inf or nan in the loss 'ce'" in project.train(status=1).stderr
     (report,) = project.crash_reports()
     assert (report["culprit_seq_tags"], report["node"]) == (["seq-4", "seq-5", "seq-7"], "hidden")
+    data = report["data"]["data"]
+    assert data["warnings"] == [f"'data' of sequence 'seq-{i}' has inf or nan in 1 places" for i in (4, 5, 7)]
+    assert (data["min"], data["max"], data["mean"]) == (-1, 3, pytest.approx(10 / 9))
 
 
 def test_nan_in_the_backward_pass_names_its_node(project):
