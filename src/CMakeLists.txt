@@ -42,15 +42,29 @@ rtrain_folder(config -O1 PUBLIC rtrain_base PRIVATE yaml-cpp::yaml-cpp muparser:
 rtrain_folder(formats -O2 PUBLIC rtrain_base
               PRIVATE ZLIB::ZLIB HDF5::HDF5 external::zip external::sndfile external::soxr)
 rtrain_folder(data -O2 PUBLIC rtrain_config rtrain_formats PRIVATE external::sentencepiece)
-rtrain_folder(report -O1 PUBLIC rtrain_config rtrain_formats)
+rtrain_folder(metrics -O1 PUBLIC rtrain_config rtrain_formats)
+rtrain_folder(runlog -O1 PUBLIC rtrain_config rtrain_formats)
+rtrain_folder(report -O1 PUBLIC rtrain_runlog rtrain_metrics)
 
 rtrain_folder(ops -O1 PUBLIC rtrain_base torch OpenMP::OpenMP_CXX)
-rtrain_folder(graph -O1 PUBLIC rtrain_config rtrain_ops)
+rtrain_folder(graph -O1 PUBLIC rtrain_config rtrain_formats rtrain_ops)
 rtrain_folder(nn -O1 PUBLIC rtrain_graph)
 rtrain_folder(search -O1 PUBLIC rtrain_graph rtrain_formats)
-rtrain_folder(engine -O1 PUBLIC rtrain_data rtrain_report rtrain_nn rtrain_search
-              PRIVATE cpptrace::cpptrace external::indicators)
-rtrain_folder(cli -O1 PUBLIC rtrain_engine)
+rtrain_folder(distributed -O1 PUBLIC rtrain_ops rtrain_config rtrain_formats)
+rtrain_folder(optim -O1 PUBLIC rtrain_graph rtrain_runlog)
+rtrain_folder(checkpoint -O1 PUBLIC rtrain_graph rtrain_runlog)
+rtrain_folder(runtime -O1 PUBLIC rtrain_data rtrain_metrics rtrain_nn rtrain_search rtrain_distributed rtrain_optim
+              rtrain_checkpoint PRIVATE cpptrace::cpptrace external::indicators)
+rtrain_folder(diagnostics -O1 PUBLIC rtrain_runtime PRIVATE cpptrace::cpptrace)
+rtrain_folder(inference -O1 PUBLIC rtrain_diagnostics)
+rtrain_folder(training -O1 PUBLIC rtrain_inference)
+rtrain_folder(cli -O1 PUBLIC rtrain_training rtrain_report PRIVATE CLI11::CLI11)
+
+# Some of these folders still call later ones, so their libraries link in a cycle.
+foreach(folder distributed optim checkpoint)
+  target_link_libraries(rtrain_${folder} INTERFACE $<LINK_ONLY:rtrain_cli>)
+endforeach()
+set_target_properties(rtrain_cli PROPERTIES LINK_INTERFACE_MULTIPLICITY 5)
 
 # The vector loops see no LibTorch header, so they can be built with flags of their own. They rely on inlining in every build.
 rtrain_folder(kernels -O3 PUBLIC OpenMP::OpenMP_CXX)
@@ -62,23 +76,23 @@ target_compile_definitions(rtrain_ops PUBLIC AT_PER_OPERATOR_HEADERS)
 target_precompile_headers(rtrain_ops PRIVATE
   <ATen/core/Tensor.h> <ATen/TensorOperators.h>
   <fmt/format.h> <fmt/ranges.h> <filesystem> <map> <set>)
-foreach(folder graph nn search engine)
+foreach(folder graph nn search distributed optim checkpoint runtime diagnostics inference training cli)
   target_precompile_headers(rtrain_${folder} REUSE_FROM rtrain_ops)
 endforeach()
 
 # LibTorch's header for Gloo includes five of Gloo's own, which most packages leave out. -idirafter prefers real ones.
 foreach(header algorithm common/error context rendezvous/store transport/device)
-  file(CONFIGURE OUTPUT stand_ins/gloo/${header}.h CONTENT "#include \"engine/gloo_stand_in.h\"\n")
+  file(CONFIGURE OUTPUT stand_ins/gloo/${header}.h CONTENT "#include \"distributed/gloo_stand_in.h\"\n")
 endforeach()
-set_source_files_properties(engine/process_groups.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+set_source_files_properties(distributed/process_groups.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
                             COMPILE_OPTIONS -idirafter${CMAKE_CURRENT_BINARY_DIR}/stand_ins)
 
 if(TARGET torch_cuda)
-  set_source_files_properties(ops/recorder.cpp PROPERTIES COMPILE_DEFINITIONS RTRAIN_HAS_CUDA SKIP_PRECOMPILE_HEADERS ON)
+  set_source_files_properties(ops/graph_capture.cpp PROPERTIES COMPILE_DEFINITIONS RTRAIN_HAS_CUDA SKIP_PRECOMPILE_HEADERS ON)
   # A LibTorch with NCCL defines USE_C10D_NCCL. The matching nccl.h is in conda's prefix, or in a wheel beside pip's torch.
   find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${TORCH_INSTALL_PREFIX}/../nvidia/nccl/include ${TORCH_INSTALL_PREFIX}/include)
   if(NCCL_INCLUDE_DIR)
-    target_include_directories(rtrain_engine SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+    target_include_directories(rtrain_distributed SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
   else()
     message(WARNING "nccl.h was not found, so GPUs will exchange gradients through Gloo; set NCCL_INCLUDE_DIR")
   endif()

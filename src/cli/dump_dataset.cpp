@@ -8,13 +8,13 @@
 #include <unordered_set>
 
 #include "base/json.h"
+#include "cli/commands.h"
 #include "data/batcher.h"
 #include "data/catalog.h"
 #include "data/example_stream.h"
 #include "data/hdf_example_writer.h"
 #include "data/loader.h"
 #include "data/statistics.h"
-#include "engine/commands.h"
 #include "formats/literal.h"
 #include "formats/output_file.h"
 

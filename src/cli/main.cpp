@@ -6,16 +6,16 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/version.h"
-#include "cli/checkpoint_tools.h"
+#include "checkpoint/checkpoint_tools.h"
+#include "cli/commands.h"
 #include "cli/dump_dataset.h"
-#include "cli/launcher.h"
 #include "cli/report.h"
 #include "cli/schema.h"
-#include "engine/commands.h"
-#include "engine/failure.h"
-#include "engine/rank_place.h"
-#include "engine/search_commands.h"
+#include "cli/search_commands.h"
+#include "distributed/launcher.h"
+#include "distributed/rank_place.h"
 #include "formats/descriptor.h"
+#include "runtime/failure.h"
 
 namespace rtrain {
 namespace {

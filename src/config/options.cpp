@@ -156,6 +156,16 @@ std::string Options::choice_in_any_case(std::string_view key, const std::vector<
   return chosen(*this, *node_, key, word, words);
 }
 
+std::vector<std::string> Options::strings(std::string_view key) const {
+  std::vector<std::string> result;
+  if (const std::optional<Setting> setting = find(key)) {
+    for (const Setting& item : setting->one_or_many()) {
+      result.push_back(item.as<std::string>());
+    }
+  }
+  return result;
+}
+
 std::vector<Path> Options::paths(std::string_view key) const {
   const Setting setting = at(key);
   return setting.is_list() ? setting.as<std::vector<Path>>() : std::vector{setting.as<Path>()};

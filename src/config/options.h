@@ -118,6 +118,9 @@ class Options {
   // One of the given lower-case words, however the config capitalises it.
   std::string choice_in_any_case(std::string_view key, const std::vector<std::string>& words) const;
 
+  // One string or a list of them; none if the key is missing or null.
+  std::vector<std::string> strings(std::string_view key) const;
+
   Path path(std::string_view key) const { return get<Path>(key); }
   // One path or a list of them.
   std::vector<Path> paths(std::string_view key) const;

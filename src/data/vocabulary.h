@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -38,6 +39,14 @@ class Vocabulary {
 };
 
 using VocabularyPtr = std::shared_ptr<const Vocabulary>;
+
+class Registry;
+
+struct VocabularyClass {
+  static constexpr std::string_view kName = "vocabulary";
+  using Maker = std::function<VocabularyPtr(const Options& options)>;
+  static void add_builtin(Registry& registry);
+};
 
 VocabularyPtr make_vocabulary(const Options& options);
 // Words joined by spaces, without an unknown label: for the label names of an HDF file.

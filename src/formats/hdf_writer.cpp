@@ -16,7 +16,7 @@ namespace {
 
 using hdf::Id;
 
-constexpr int64_t kBufferBytes = int64_t{1} << 20;
+constexpr int64_t kHdfBufferBytes = int64_t{1} << 20;
 constexpr int64_t kChunkBytes = int64_t{64} << 10;
 
 // A copy, since the caller may go on to change its array. NumPy has no bfloat16.
@@ -171,7 +171,7 @@ void HdfWriter::append(const std::string& name, const Array& rows) {
   }
   column.waiting.push_back(stored);
   column.waiting_bytes += std::ssize(stored.bytes()) + int64_t{sizeof(Array)};
-  if (column.waiting_bytes >= kBufferBytes) {
+  if (column.waiting_bytes >= kHdfBufferBytes) {
     state_->write_waiting(name, column);
   }
 }

@@ -12,8 +12,6 @@
 namespace rtrain {
 namespace {
 
-using Kind = LiteralReader::Kind;
-
 // A dict or list that has begun and not yet ended.
 struct Container {
   char closer = 0;
@@ -211,7 +209,7 @@ LiteralReader::LiteralReader(std::string_view text, std::string name, LiteralSyn
     : state_(std::make_unique<State>(syntax, text, std::move(name))) {}
 LiteralReader::~LiteralReader() = default;
 
-Kind LiteralReader::peek() { return state_->peek(); }
+LiteralReader::Kind LiteralReader::peek() { return state_->peek(); }
 void LiteralReader::begin_dict() { state_->take(Kind::dict); }
 bool LiteralReader::next_entry() { return state_->next_in_container(); }
 void LiteralReader::begin_list() { state_->take(Kind::list); }
@@ -250,7 +248,7 @@ void LiteralReader::finish() {
 int64_t LiteralReader::line() const { return state_->line; }
 std::string LiteralReader::where() const { return fmt::format("{}:{}", state_->scanner.name(), line()); }
 
-std::string_view name_of(Kind kind) {
+std::string_view name_of(LiteralReader::Kind kind) {
   static constexpr std::array<std::string_view, 6> kNames{"None",     "a boolean", "a number",
                                                           "a string", "a list",    "a dict"};
   return kNames.at(size_t(kind));

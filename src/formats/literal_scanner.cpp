@@ -12,7 +12,7 @@
 namespace rtrain {
 namespace {
 
-constexpr size_t kBlockBytes = size_t{64} << 10;
+constexpr size_t kScanBytes = size_t{64} << 10;
 constexpr size_t kLongestToken = 1000;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
@@ -45,7 +45,7 @@ bool LiteralScanner::refill(size_t ahead) {
   at_ = 0;
   while (stream_ && buffer_.size() <= ahead) {
     const size_t kept = buffer_.size();
-    buffer_.resize(kept + kBlockBytes);
+    buffer_.resize(kept + kScanBytes);
     const size_t count = stream_->read(std::span(buffer_).subspan(kept));
     buffer_.resize(kept + count);
     if (count == 0) {

@@ -34,9 +34,11 @@ class ChainDecoder final : public Decoder {
     return state;
   }
 
-  at::Tensor step(const at::Tensor& labels, DecoderState& state, Context& context) const override {
+  at::Tensor logits(const at::Tensor& hidden, Context& /*context*/) const override { return hidden; }
+
+  at::Tensor advance(const Sequences& labels, DecoderState& state, Context& context) const override {
     std::vector<Stepwise::State>& states = dynamic_cast<ChainState&>(state).of_nodes;
-    at::Tensor x = labels;
+    at::Tensor x = labels.values;
     for (size_t i = 0; i < chain_.size(); ++i) {
       const Node& node = *chain_[i]->node;
       x = context.within(node, [&] { return dynamic_cast<const Stepwise&>(node).step(x, states[i], context); });
@@ -66,7 +68,7 @@ std::vector<const Vertex*> chain_ending_in(const Vertex& last, const Setting& re
     if (edge->source == nullptr) {
       throw refusal(fmt::format("it starts at '{}', which is not labels", edge->name));
     }
-    const auto* stepwise = dynamic_cast<const Stepwise*>(edge->source->node.get());
+    const auto* stepwise = dynamic_cast<const Stepwise*>(edge->source->node);
     if (stepwise == nullptr || !stepwise->is_causal()) {
       throw refusal(fmt::format("'{}' ({}) {}", edge->name, edge->source->class_name,
                                 stepwise == nullptr ? "is not such a node" : "looks ahead"));

@@ -1,7 +1,5 @@
 #include "graph/context.h"
 
-#include <c10/core/GradMode.h>
-
 #include "graph/module.h"
 
 namespace rtrain {
@@ -14,18 +12,7 @@ bool innermost_has_own_path(const std::vector<const Module*>& running) {
 
 }  // namespace
 
-const at::Tensor& Context::weight(const Parameter& parameter) {
-  if (parameter.value.scalar_type() == compute_type) {
-    return parameter.value;
-  }
-  at::Tensor& narrow = narrow_weights_[&parameter];
-  // A copy made for a loss that is only reported would pass no gradient on.
-  const bool needs_gradient = c10::GradMode::is_enabled() && parameter.value.requires_grad();
-  if (!narrow.defined() || (needs_gradient && !narrow.requires_grad())) {
-    narrow = parameter.value.to(compute_type);
-  }
-  return narrow;
-}
+at::Tensor Context::weight(const Parameter& parameter) const { return parameter.cast(compute_type); }
 
 std::string Context::running() const { return running_.empty() ? std::string() : running_.back()->path(); }
 

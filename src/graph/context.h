@@ -2,7 +2,6 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <map>
 #include <string>
 #include <vector>
 
@@ -50,8 +49,10 @@ class Context {
   int64_t global_step = 0;
   // The type of activations. Norms and losses compute in float32 whatever it is.
   at::ScalarType compute_type = at::kFloat;
-  // For draws on the host. Dropout is keyed by LibTorch's generator, which the engine seeds for each step.
+  // For draws on the host.
   Rng rng{0};
+  // Each use of dropout takes the next key. To compute a layer again with the same masks, put back a copy of this.
+  Rng dropout_keys{0};
   Observer* observer = nullptr;
   // Null unless CUDA graphs are on.
   StackGraphs* graphs = nullptr;
@@ -62,8 +63,8 @@ class Context {
   std::vector<BufferUpdate> buffer_updates;
   std::vector<Notice> notices;
 
-  // The parameter in `compute_type`, cast once a run; gradients flow to the float32 original.
-  const at::Tensor& weight(const Parameter& parameter);
+  // The parameter in `compute_type`; see Parameter::cast.
+  at::Tensor weight(const Parameter& parameter) const;
 
   // Runs `body`, which gives a Tensor or Sequences, as the work of `module`.
   template <typename Body>
@@ -83,7 +84,6 @@ class Context {
 
  private:
   std::vector<const Module*> running_;
-  std::map<const Parameter*, at::Tensor> narrow_weights_;
 };
 
 }  // namespace rtrain

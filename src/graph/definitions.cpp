@@ -177,8 +177,8 @@ Definitions::Target Definitions::resolve(const std::string& name, const std::str
       match = longest_match(link.name, "");
     }
     if (!match) {
-      throw InputError("{}: there is no node or data key '{}'{}", link.where, link.name,
-                       hint_for(link.name, link.surroundings));
+      throw UnknownName(link.name, fmt::format("{}: there is no node or data key '{}'{}", link.where, link.name,
+                                               hint_for(link.name, link.surroundings)));
     }
     output = joined(match->output, output);
     if (!links_.contains(match->name)) {

@@ -6,9 +6,17 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "config/options.h"
 
 namespace rtrain {
+
+// A config names a node or data key that there is not.
+struct UnknownName : InputError {
+  UnknownName(std::string unknown, const std::string& message) : InputError("{}", message), name(std::move(unknown)) {}
+
+  std::string name;
+};
 
 // Where a node stands: at the top of `network`, or in one use of a block.
 struct Scope {

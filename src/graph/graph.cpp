@@ -58,19 +58,20 @@ class Graph::Builder final : public NodeBuilder {
     return *vertex_.borrowed.emplace_back(&vertex_of(reference))->node;
   }
 
+  Spec memory_input(std::string_view key) override {
+    Spec spec = dense_sequence_input(key);
+    vertex_.memory = vertex_.inputs.back();
+    return spec;
+  }
+
   std::optional<Spec> memory_of(const Setting& reference) override {
-    const Vertex& model = vertex_of(reference);
-    const bool is_chain = dynamic_cast<const Decoder*>(model.node.get()) == nullptr;
-    const std::optional<Setting> encoder = is_chain ? std::nullopt : model.definition.options.find("encoder");
-    if (!encoder) {
-      return std::nullopt;
-    }
-    return add_input(graph_.follow(*encoder, model.definition.surroundings));
+    const Edge* memory = vertex_of(reference).memory;
+    return memory != nullptr ? std::optional(add_input(*memory)) : std::nullopt;
   }
 
   std::shared_ptr<const Decoder> decoder(const Setting& reference) override {
     const Vertex& last = vertex_of(reference);
-    if (const auto* decoder = dynamic_cast<const Decoder*>(last.node.get())) {
+    if (const auto* decoder = dynamic_cast<const Decoder*>(last.node)) {
       vertex_.borrowed.push_back(&last);
       // The graph owns it.
       return {std::shared_ptr<const Decoder>(), decoder};
@@ -91,6 +92,7 @@ class Graph::Builder final : public NodeBuilder {
 
   const Options& options() const override { return vertex_.definition.options; }
   const Behavior& behavior() const override { return graph_.behavior_; }
+  Registry& registry() const override { return graph_.registry_; }
 
   const std::vector<std::pair<std::string, Spec>>& outputs() const { return outputs_; }
 
@@ -113,32 +115,41 @@ class Graph::Builder final : public NodeBuilder {
   std::vector<std::pair<std::string, Spec>> outputs_;
 };
 
-Graph::Graph(const Options& root, const Specs& data, const NodeRegistry& classes)
-    : classes_(classes), behavior_(read_behavior(root)), definitions_(root, classes.nodes.names(), keys_of(data)) {
+Graph::Graph(const Options& root, const Specs& data, Registry& registry)
+    : registry_(registry),
+      behavior_(read_behavior(root)),
+      definitions_(root, registry.names<NodeClass>(), keys_of(data)) {
   for (const auto& [key, spec] : data) {
     named_.emplace(key, &add_edge(key, spec, nullptr));
   }
   for (const Definition& definition : definitions_.all()) {
     if (!named_.contains(definition.name)) {
-      build(definition, classes_.nodes, std::nullopt);
+      build(definition);
     }
   }
   const Options losses = root.child_or_empty("losses");
   for (const std::string& name : losses.keys()) {
     const Options options = losses.child(name);
     const std::string path = "losses." + name;
-    build({.name = path, .options = options, .surroundings = "", .param_prefix = path + "."}, classes_.losses,
+    build({.name = path, .options = options, .surroundings = "", .param_prefix = path + "."},
           read_loss_info(name, options));
   }
 }
 
-void Graph::build(const Definition& definition, const Registry<NodeMaker>& classes, std::optional<LossInfo> loss) {
+void Graph::build(const Definition& definition, std::optional<LossInfo> loss) {
   const Options& options = definition.options;
-  const NodeMaker& make = classes.find(options);
-  Vertex draft = {.definition = definition, .class_name = options.get<std::string>("class"), .loss = std::move(loss)};
+  const std::string class_name =
+      options.choice("class", loss ? registry_.names<LossClass>() : registry_.names<NodeClass>());
+  Vertex draft = {.definition = definition, .class_name = class_name, .loss = std::move(loss)};
   Builder builder(*this, draft);
   waiting_.push_back(definition.name);
-  draft.node = make(options, builder);
+  if (draft.loss) {
+    draft.module = registry_.at<LossClass>(class_name)(options, builder);
+  } else {
+    std::unique_ptr<Node> node = registry_.at<NodeClass>(class_name)(options, builder);
+    draft.node = node.get();
+    draft.module = std::move(node);
+  }
   waiting_.pop_back();
   options.reject_unread();
 
@@ -163,7 +174,7 @@ const Edge& Graph::follow(const Setting& reference, const std::string& surroundi
     if (waiting_.size() >= kMaxWaiting) {
       throw reference.error("more than {} nodes in a row stand before their inputs; write inputs first", kMaxWaiting);
     }
-    build(definitions_.at(target.name), classes_.nodes, std::nullopt);
+    build(definitions_.at(target.name));
   }
   return edge(target, reference.where());
 }

@@ -32,10 +32,14 @@ struct Edge {
 struct Vertex {
   Definition definition;
   std::string class_name;
-  std::unique_ptr<Node> node{};
+  std::unique_ptr<Module> module{};
+  // The module, unless it is a loss.
+  const Node* node = nullptr;
   std::vector<const Edge*> inputs{};
   std::vector<const Edge*> outputs{};
   std::vector<const Vertex*> borrowed{};
+  // The input that a search must hand to this node, see NodeBuilder::memory_input.
+  const Edge* memory = nullptr;
   // Set for a loss.
   std::optional<LossInfo> loss{};
 
@@ -44,7 +48,7 @@ struct Vertex {
 
 class Graph {
  public:
-  Graph(const Options& root, const Specs& data, const NodeRegistry& classes);
+  Graph(const Options& root, const Specs& data, Registry& registry);
 
   // Each stands after those that it reads or borrows. The losses come last, in the order written.
   const std::deque<Vertex>& vertices() const { return vertices_; }
@@ -56,13 +60,13 @@ class Graph {
  private:
   class Builder;
 
-  void build(const Definition& definition, const Registry<NodeMaker>& classes, std::optional<LossInfo> loss);
+  void build(const Definition& definition, std::optional<LossInfo> loss = std::nullopt);
   // Builds the node that gives the edge if that has not been done.
   const Edge& follow(const Setting& reference, const std::string& surroundings);
   const Edge& edge(const Definitions::Target& target, const std::string& where) const;
   const Edge& add_edge(std::string name, Spec spec, const Vertex* source);
 
-  NodeRegistry classes_;
+  Registry& registry_;
   Behavior behavior_;
   Definitions definitions_;
   std::deque<Vertex> vertices_;

@@ -1,34 +1,9 @@
 #include "graph/module.h"
 
 #include <algorithm>
-#include <cmath>
 #include <iterator>
-#include <span>
 
 namespace rtrain {
-
-namespace init {
-
-Initializer zeros() {
-  return [](at::Tensor& value, Rng&) { value.zero_(); };
-}
-
-Initializer ones() {
-  return [](at::Tensor& value, Rng&) { value.fill_(1); };
-}
-
-Initializer glorot(double scale) {
-  return [scale](at::Tensor& value, Rng& rng) {
-    // A matrix is a filter [out, in, window...] with a window of one.
-    const int64_t window = value.numel() / (value.size(0) * value.size(1));
-    const double limit = scale * std::sqrt(6.0 / static_cast<double>((value.size(0) + value.size(1)) * window));
-    for (float& element : std::span(value.data_ptr<float>(), value.numel())) {
-      element = static_cast<float>(limit * (2 * rng.uniform() - 1));
-    }
-  };
-}
-
-}  // namespace init
 
 std::vector<Parameter*> Module::all_parameters() const {
   std::vector<Parameter*> all;
@@ -47,6 +22,12 @@ const Parameter* Module::add_parameter(std::string name, Shape shape, Initialize
   parameter->shape = std::move(shape);
   parameter->initializer = std::move(initializer);
   return parameters_.emplace_back(std::move(name), std::move(parameter)).second.get();
+}
+
+const Parameter* Module::add_matrix(std::string name, Shape shape, Parameter::Role role, Initializer initializer) {
+  const Parameter* matrix = add_parameter(std::move(name), std::move(shape), std::move(initializer));
+  parameters_.back().second->role = role;
+  return matrix;
 }
 
 const Parameter* Module::add_buffer(std::string name, Shape shape, Initializer initializer) {

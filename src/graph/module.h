@@ -2,34 +2,13 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
 
-#include "base/array.h"
-#include "base/rng.h"
+#include "graph/parameter.h"
 
 namespace rtrain {
-
-// Fills a new float32 CPU tensor.
-using Initializer = std::function<void(at::Tensor&, Rng&)>;
-
-namespace init {
-Initializer zeros();
-Initializer ones();
-// Uniform in +-scale * sqrt(6 / (fan_in + fan_out)).
-Initializer glorot(double scale = 1);
-}  // namespace init
-
-// Declared when the graph is built; `value` is undefined until Network::allocate.
-struct Parameter {
-  Shape shape;
-  Initializer initializer;
-  // A running statistic: saved, but never trained.
-  bool is_buffer = false;
-  at::Tensor value;
-};
 
 // A tree of named parameters, with the names and shapes that RETURNN gives them.
 class Module {
@@ -48,6 +27,8 @@ class Module {
 
  protected:
   const Parameter* add_parameter(std::string name, Shape shape, Initializer initializer);
+  // The weights of a projection or an embedding, which `weights_dtype` applies to.
+  const Parameter* add_matrix(std::string name, Shape shape, Parameter::Role role, Initializer initializer);
   const Parameter* add_buffer(std::string name, Shape shape, Initializer initializer);
   // A second name for a parameter of another module.
   void add_alias(std::string name, const Parameter* parameter);

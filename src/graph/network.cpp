@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "graph/graph.h"
 #include "graph/schedule.h"
+#include "ops/packed_matrix.h"
 
 namespace rtrain {
 
@@ -16,8 +17,8 @@ class ModuleTree {
  public:
   explicit ModuleTree(const Graph& graph) {
     for (const Vertex& vertex : graph.vertices()) {
-      vertex.node->class_name_ = vertex.class_name;
-      visit(*vertex.node, vertex.name(), vertex.definition.param_prefix, vertex);
+      vertex.module->class_name_ = vertex.class_name;
+      visit(*vertex.module, vertex.name(), vertex.definition.param_prefix, vertex);
     }
     for (const auto& [name, parameter] : aliases_) {
       std::ranges::find(parameters_, parameter, &NamedParameter::parameter)->aliases.push_back(name);
@@ -30,11 +31,11 @@ class ModuleTree {
   void visit(Module& module, const std::string& path, const std::string& prefix, const Vertex& vertex) {
     module.path_ = path;
     for (const auto& [name, parameter] : module.parameters_) {
+      parameter->trainable = vertex.definition.trainable && !parameter->is_buffer;
       parameters_.push_back({.name = claim(prefix + name, vertex),
                              .aliases = {},
                              .node = vertex.name(),
                              .module_class = module.class_name(),
-                             .trainable = vertex.definition.trainable && !parameter->is_buffer,
                              .parameter = parameter.get()});
     }
     for (const auto& [name, parameter] : module.aliases_) {
@@ -66,6 +67,15 @@ class ModuleTree {
 
 namespace {
 
+std::optional<ops::WeightsType> read_weights_type(const Options& root) {
+  using enum ops::WeightsType;
+  const std::string name = root.choice("weights_dtype", {"auto", "float32", "bfloat16", "int8"}, "auto");
+  if (name == "auto") {
+    return std::nullopt;
+  }
+  return name == "float32" ? float32 : name == "bfloat16" ? bfloat16 : int8;
+}
+
 std::string with_commas(int64_t number) {
   return number < 1000 ? std::to_string(number) : fmt::format("{},{:03}", with_commas(number / 1000), number % 1000);
 }
@@ -91,8 +101,8 @@ const std::set<std::string>& Plan::data_keys() const { return schedule_->data_ke
 const std::set<std::string>& Plan::nodes() const { return schedule_->nodes(); }
 
 struct Network::State {
-  State(const Options& root, const Specs& data, const NodeRegistry& classes)
-      : graph(root, data, classes), parameters(ModuleTree(graph).parameters()) {
+  State(const Options& root, const Specs& data, Registry& registry)
+      : graph(root, data, registry), parameters(ModuleTree(graph).parameters()), weights_type(read_weights_type(root)) {
     for (const Vertex& vertex : graph.vertices()) {
       if (vertex.loss) {
         losses.push_back(*vertex.loss);
@@ -102,16 +112,17 @@ struct Network::State {
 
   Graph graph;
   std::vector<NamedParameter> parameters;
+  std::optional<ops::WeightsType> weights_type;
   std::vector<LossInfo> losses;
 };
 
-Network::Network(const Options& root, Specs data, const NodeRegistry& classes)
-    : state_(std::make_unique<State>(root, data, classes)) {}
+Network::Network(const Options& root, Specs data, Registry& registry)
+    : state_(std::make_unique<State>(root, data, registry)) {}
 
 Network::~Network() = default;
 
 void Network::skip_options(const Options& root) {
-  for (const char* key : {"network", "losses", "blocks", "behavior_version", "rf_dropout_broadcast"}) {
+  for (const char* key : {"network", "losses", "blocks", "behavior_version", "rf_dropout_broadcast", "weights_dtype"}) {
     root.skip(key);
   }
 }
@@ -124,12 +135,33 @@ Spec Network::spec_of(const Setting& reference) const {
   return state_->graph.edge(reference.as<std::string>(), reference.where()).spec;
 }
 
-void Network::allocate(at::Device device, uint64_t seed) {
+void Network::place(at::Device device, at::ScalarType compute_type, Use use) {
+  using enum ops::WeightsType;
+  Parameter::Storage constant{device, state_->weights_type, ops::packing_pays(device, compute_type)};
+  if (use == Use::training) {
+    // A frozen matrix is saved as it is held, and a backward pass would have to unpack it.
+    constant.type = constant.type.value_or(float32);
+    constant.prepacked = constant.prepacked && constant.type != float32;
+  } else if (!constant.type && compute_type == at::kBFloat16) {
+    constant.type = bfloat16;
+  }
   for (const NamedParameter& named : state_->parameters) {
-    at::Tensor value = at::empty(named.parameter->shape, at::kFloat);
-    Rng rng = Rng(seed).derive(named.name);
-    named.parameter->initializer(value, rng);
-    named.parameter->value = value.to(device);
+    Parameter& parameter = *named.parameter;
+    parameter.storage = use == Use::training && parameter.trainable ? Parameter::Storage{device} : constant;
+    parameter.value.reset();
+    parameter.packed.reset();
+    parameter.drop_copies();
+  }
+}
+
+void Network::initialize_missing(uint64_t seed) {
+  for (const NamedParameter& named : state_->parameters) {
+    if (!named.parameter->has_values()) {
+      at::Tensor value = at::empty(named.parameter->shape, at::kFloat);
+      Rng rng = Rng(seed).derive(named.name);
+      named.parameter->initializer(value, rng);
+      named.parameter->assign(value);
+    }
   }
 }
 
@@ -139,7 +171,7 @@ Plan Network::plan(bool with_losses, const std::vector<std::string>& values) con
   return plan;
 }
 
-Results Network::run(const Plan& plan, const Values& data, Context& context) const {
+Results Network::run(const Plan& plan, const NamedSequences& data, Context& context) const {
   return plan.schedule_->run(data, context);
 }
 

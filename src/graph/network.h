@@ -21,8 +21,6 @@ struct NamedParameter {
   // The node that it is part of, and the class of the module that directly holds it.
   std::string node;
   std::string module_class;
-  // False for buffers and in nodes with `trainable: false`.
-  bool trainable = true;
   Parameter* parameter = nullptr;
 };
 
@@ -33,12 +31,6 @@ struct LossInfo {
   bool as_error = false;
 
   bool trains() const { return !as_error && scale != 0; }
-};
-
-struct LossValue {
-  // A float32 scalar on the device.
-  at::Tensor sum;
-  int64_t count = 0;
 };
 
 class Schedule;
@@ -56,19 +48,19 @@ class Plan {
   std::shared_ptr<const Schedule> schedule_;
 };
 
-using Values = std::map<std::string, Sequences>;
+using NamedSequences = std::map<std::string, Sequences>;
 
 struct Results {
   // In the order of Network::losses(); empty unless the plan has losses.
   std::vector<LossValue> losses;
   // Those that the plan asked for, floats as float32. A search comes with its named outputs.
-  Values values;
+  NamedSequences values;
 };
 
 // The model graph: the top-level keys `network`, `losses` and `blocks`, and those that change how nodes behave.
 class Network {
  public:
-  Network(const Options& root, Specs data, const NodeRegistry& classes);
+  Network(const Options& root, Specs data, Registry& registry);
   ~Network();
 
   // Marks all of these keys as read, for a command that builds no network.
@@ -80,13 +72,17 @@ class Network {
   // Of the node, named output or data key that the setting names; an unknown one is an InputError at the setting.
   Spec spec_of(const Setting& reference) const;
 
-  // Creates every parameter on the device. Each one's start values depend only on `seed` and its name.
+  // Drops all values, and decides how each parameter is held on the device, by `weights_dtype` and by whether it will
+  // be trained. `compute_type` is that of the activations.
+  enum class Use { training, inference };
+  void place(at::Device device, at::ScalarType compute_type, Use use);
+  // Draws start values for the parameters that nothing has been loaded into. They depend only on `seed` and the name.
   // Nothing requires a gradient yet.
-  void allocate(at::Device device, uint64_t seed);
+  void initialize_missing(uint64_t seed);
 
   Plan plan(bool with_losses, const std::vector<std::string>& values) const;
   // `data` has the plan's keys: floats as float32, integers as int64. If a node throws, context.running() names it.
-  Results run(const Plan& plan, const Values& data, Context& context) const;
+  Results run(const Plan& plan, const NamedSequences& data, Context& context) const;
 
   // A table of nodes, classes, inputs, shapes and parameter counts.
   std::string describe() const;

@@ -91,8 +91,4 @@ int64_t sequence_in_batch(const Layout& layout, int64_t sequence) {
   return nesting.outer ? sequence_in_batch(*nesting.outer, nesting.owners[sequence]) : sequence;
 }
 
-Outputs loss_output(const at::Tensor& sum, int64_t count) {
-  return {{count == 0 ? sum.detach() : sum, Layout::make({count}, sum.device())}};
-}
-
 }  // namespace rtrain

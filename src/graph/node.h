@@ -27,10 +27,23 @@ class Node : public Module {
   virtual Outputs forward(const Inputs& inputs, Context& context) const = 0;
 };
 
+struct LossValue {
+  // A float32 scalar on the device.
+  at::Tensor sum;
+  // The number of frames or labels that it is the sum over.
+  int64_t count = 0;
+};
+
+// An entry of `losses`. It declares inputs as a node does, but no output.
+class Loss : public Module {
+ public:
+  virtual LossValue forward(const Inputs& inputs, Context& context) const = 0;
+};
+
 // A node that can also take one frame of each hypothesis at a time, as part of a language model in a search.
 class Stepwise {
  public:
-  // Tensors with one row a hypothesis; none before the first step.
+  // Tensors with one row a hypothesis; none before the first step. A row of zeros has taken no step either.
   using State = std::vector<at::Tensor>;
 
   virtual ~Stepwise() = default;
@@ -69,6 +82,9 @@ class NodeBuilder {
   Spec dense_sequence_input(std::string_view key);
   Spec label_input(std::string_view key);
 
+  // For a Decoder: the same as dense_sequence_input, and a search that borrows this node gets that input as well.
+  virtual Spec memory_input(std::string_view key) = 0;
+
   // Only looks: the value is not computed for this node.
   virtual Spec peek(const Setting& reference) = 0;
   // Another node's module, for its parameters and methods. Its output is not computed for this node.
@@ -77,7 +93,7 @@ class NodeBuilder {
   // Borrows a model of the next label: a node that is a Decoder, or the last of a chain of Stepwise nodes that starts
   // at labels.
   virtual std::shared_ptr<const Decoder> decoder(const Setting& reference) = 0;
-  // Adds to the inputs the encoder that such a model attends to, if it has one.
+  // Adds to the inputs the memory_input of such a model, if it has one.
   virtual std::optional<Spec> memory_of(const Setting& reference) = 0;
 
   // The first output is the node's own; others are NODE.name.
@@ -88,18 +104,22 @@ class NodeBuilder {
 
   virtual const Options& options() const = 0;
   virtual const Behavior& behavior() const = 0;
+  virtual Registry& registry() const = 0;
 };
 
-using NodeMaker = std::function<std::unique_ptr<Node>(const Options&, NodeBuilder&)>;
-
-// The classes of `network`, and those of `losses`. A loss is a node that declares no output and returns loss_output().
-struct NodeRegistry {
-  Registry<NodeMaker> nodes;
-  Registry<NodeMaker> losses;
+struct NodeClass {
+  static constexpr std::string_view kName = "node";
+  using Maker = std::function<std::unique_ptr<Node>(const Options&, NodeBuilder&)>;
 };
 
+struct LossClass {
+  static constexpr std::string_view kName = "loss";
+  using Maker = std::function<std::unique_ptr<Loss>(const Options&, NodeBuilder&)>;
+};
+
+// The maker of a node or loss whose constructor takes the options, the builder and `extra`.
 template <typename Class, typename... Extra>
-NodeMaker maker_of(Extra... extra) {
+auto maker_of(Extra... extra) {
   return [=](const Options& options, NodeBuilder& build) { return std::make_unique<Class>(options, build, extra...); };
 }
 
@@ -112,8 +132,5 @@ int64_t sequence_in_batch(const Layout& layout, int64_t sequence);
 
 // Throws an Error unless each sequence is as long in `a` as in `b`. The names are for the message.
 void require_same_lengths(const Layout& a, std::string_view a_name, const Layout& b, std::string_view b_name);
-
-// What a loss returns: a float32 scalar, and the number of frames or labels that it is the sum over.
-Outputs loss_output(const at::Tensor& sum, int64_t count);
 
 }  // namespace rtrain

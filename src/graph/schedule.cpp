@@ -64,14 +64,16 @@ std::vector<int> Schedule::choose_steps(bool with_losses) {
 
 void Schedule::fuse_output_layers(const std::vector<int>& readers) {
   for (Step& consumer : steps_) {
-    if (dynamic_cast<const LogitsConsumer*>(consumer.vertex->node.get()) == nullptr) {
+    const Module* module = consumer.vertex->module.get();
+    if (dynamic_cast<const LogitsConsumer<Outputs>*>(module) == nullptr &&
+        dynamic_cast<const LogitsConsumer<LossValue>*>(module) == nullptr) {
       continue;
     }
     const Edge& logits = *consumer.vertex->inputs.at(0);
     if (logits.source == nullptr || &logits != logits.source->outputs[0] || readers[logits.id] != 1) {
       continue;
     }
-    consumer.takes_hidden_of = dynamic_cast<const LogitsSource*>(logits.source->node.get());
+    consumer.takes_hidden_of = dynamic_cast<const LogitsSource*>(logits.source->node);
     std::ranges::find(steps_, logits.source, &Step::vertex)->stops_at_hidden = consumer.takes_hidden_of;
   }
 }
@@ -92,27 +94,16 @@ void Schedule::place_releases(std::vector<int> readers) {
   }
 }
 
-Outputs Schedule::run_step(const Step& step, const Inputs& inputs, Context& context) {
-  const Node& node = *step.vertex->node;
-  const bool only_reported = step.vertex->loss && !step.vertex->loss->trains();
-  const c10::AutoGradMode gradients(c10::GradMode::is_enabled() && !only_reported);
-
-  Outputs outputs;
-  context.turn = {&node, step.is_read};
-  context.enter(node);
-  if (step.stops_at_hidden != nullptr) {
-    outputs = step.stops_at_hidden->forward_to_hidden(inputs, context);
-  } else if (step.takes_hidden_of != nullptr) {
-    const OutputLayer layer = step.takes_hidden_of->output_layer();
-    outputs = dynamic_cast<const LogitsConsumer&>(node).forward_from_hidden(inputs, layer, context);
-  } else {
-    outputs = node.forward(inputs, context);
+template <typename Result, typename Class>
+Result Schedule::run_step(const Step& step, const Class& module, const Inputs& inputs, Context& context) {
+  if (step.takes_hidden_of == nullptr) {
+    return module.forward(inputs, context);
   }
-  context.leave(outputs.at(0).values);
-  return outputs;
+  return dynamic_cast<const LogitsConsumer<Result>&>(module).forward_from_hidden(
+      inputs, step.takes_hidden_of->output_layer(), context);
 }
 
-Results Schedule::run(const Values& data, Context& context) const {
+Results Schedule::run(const NamedSequences& data, Context& context) const {
   std::vector<Sequences> live(graph_.edges().size());
   for (const std::string& key : data_keys_) {
     if (!data.contains(key)) {
@@ -127,12 +118,20 @@ Results Schedule::run(const Values& data, Context& context) const {
     for (const Edge* input : step.vertex->inputs) {
       inputs.push_back(live[input->id]);
     }
-    Outputs outputs = run_step(step, inputs, context);
-    if (step.vertex->loss) {
-      results.losses.push_back({outputs[0].values, outputs[0].layout->rows()});
-    }
-    for (size_t i = 0; i < step.vertex->outputs.size(); ++i) {
-      live[step.vertex->outputs[i]->id] = std::move(outputs.at(i));
+    const Vertex& vertex = *step.vertex;
+    context.turn = {vertex.module.get(), step.is_read};
+    context.enter(*vertex.module);
+    if (vertex.loss) {
+      const c10::AutoGradMode gradients(c10::GradMode::is_enabled() && vertex.loss->trains());
+      results.losses.push_back(run_step<LossValue>(step, static_cast<const Loss&>(*vertex.module), inputs, context));
+      context.leave(results.losses.back().sum);
+    } else {
+      Outputs outputs = step.stops_at_hidden != nullptr ? step.stops_at_hidden->forward_to_hidden(inputs, context)
+                                                        : run_step<Outputs>(step, *vertex.node, inputs, context);
+      context.leave(outputs.at(0));
+      for (size_t i = 0; i < vertex.outputs.size(); ++i) {
+        live[vertex.outputs[i]->id] = std::move(outputs.at(i));
+      }
     }
     for (const Edge* edge : step.releases) {
       live[edge->id] = {};
@@ -141,8 +140,8 @@ Results Schedule::run(const Values& data, Context& context) const {
 
   for (const auto& [name, edge] : wanted_) {
     const Sequences& value = live[edge->id];
-    const bool narrow = at::isReducedFloatingType(value.values.scalar_type());
-    results.values.emplace(name, narrow ? value.with_values(value.values.to(at::kFloat)) : value);
+    const bool is_16_bit = at::isReducedFloatingType(value.values.scalar_type());
+    results.values.emplace(name, is_16_bit ? value.with_values(value.values.to(at::kFloat)) : value);
   }
   return results;
 }

@@ -20,7 +20,7 @@ class Schedule {
   const std::set<std::string>& data_keys() const { return data_keys_; }
   const std::set<std::string>& nodes() const { return nodes_; }
 
-  Results run(const Values& data, Context& context) const;
+  Results run(const NamedSequences& data, Context& context) const;
 
  private:
   struct Step {
@@ -39,7 +39,9 @@ class Schedule {
   std::vector<int> choose_steps(bool with_losses);
   void fuse_output_layers(const std::vector<int>& readers);
   void place_releases(std::vector<int> readers);
-  static Outputs run_step(const Step& step, const Inputs& inputs, Context& context);
+  // `module` is the step's Node or Loss.
+  template <typename Result, typename Class>
+  static Result run_step(const Step& step, const Class& module, const Inputs& inputs, Context& context);
 
   const Graph& graph_;
   std::map<std::string, const Edge*> wanted_;

@@ -6,10 +6,10 @@
 namespace rtrain::kernels {
 
 enum class Padding {
-  kValid,
-  kSame,
+  valid,
+  same,
   // `same` before behavior version 24: only as much as the last window needs, so it depends on the length.
-  kTightSame,
+  tight_same,
 };
 
 // How a filter or pool slides along one axis. The default leaves the axis as it is.
@@ -17,22 +17,22 @@ struct Window {
   int64_t size = 1;
   int64_t stride = 1;
   int64_t dilation = 1;
-  Padding padding = Padding::kValid;
+  Padding padding = Padding::valid;
 
   // From the first input of a window to its last.
   int64_t reach() const { return (size - 1) * dilation; }
 
   int64_t outputs(int64_t length) const {
-    const int64_t starts = padding == Padding::kValid ? std::max<int64_t>(length - reach(), 0) : length;
+    const int64_t starts = padding == Padding::valid ? std::max<int64_t>(length - reach(), 0) : length;
     return (starts + stride - 1) / stride;
   }
 
   // The padding before the first input. Under the old rule it is negative if the stride leaves gaps between windows.
   int64_t left(int64_t length) const {
-    if (padding == Padding::kValid || length == 0) {
+    if (padding == Padding::valid || length == 0) {
       return 0;
     }
-    const int64_t unused = padding == Padding::kTightSame ? (length - 1) % stride : 0;
+    const int64_t unused = padding == Padding::tight_same ? (length - 1) % stride : 0;
     // Unlike a division, the shift rounds negative numbers down.
     return (reach() - unused) >> 1;
   }

@@ -5,18 +5,18 @@
 // The parts of register_nn_classes, one for each source file of nodes.
 namespace rtrain {
 
-void register_basic_nodes(NodeRegistry& registry);
-void register_combining_nodes(NodeRegistry& registry);
-void register_reduce(NodeRegistry& registry);
-void register_selecting_nodes(NodeRegistry& registry);
-void register_framing_nodes(NodeRegistry& registry);
-void register_transformers(NodeRegistry& registry);
-void register_frame_losses(NodeRegistry& registry);
-void register_convolution_classes(NodeRegistry& registry);
-void register_batch_norm_class(NodeRegistry& registry);
-void register_audio_classes(NodeRegistry& registry);
-void register_conv_subsample_class(NodeRegistry& registry);
-void register_conformer_class(NodeRegistry& registry);
-void register_ctc_loss(NodeRegistry& registry);
+void register_basic_nodes(Registry& registry);
+void register_combining_nodes(Registry& registry);
+void register_reduce(Registry& registry);
+void register_selecting_nodes(Registry& registry);
+void register_framing_nodes(Registry& registry);
+void register_transformers(Registry& registry);
+void register_frame_losses(Registry& registry);
+void register_convolution_classes(Registry& registry);
+void register_batch_norm_class(Registry& registry);
+void register_audio_classes(Registry& registry);
+void register_conv_subsample_class(Registry& registry);
+void register_conformer_class(Registry& registry);
+void register_ctc_loss(Registry& registry);
 
 }  // namespace rtrain

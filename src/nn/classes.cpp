@@ -4,7 +4,7 @@
 
 namespace rtrain {
 
-void register_nn_classes(NodeRegistry& registry) {
+void register_nn_classes(Registry& registry) {
   register_basic_nodes(registry);
   register_combining_nodes(registry);
   register_reduce(registry);

@@ -5,6 +5,6 @@
 namespace rtrain {
 
 // Adds every layer, encoder, decoder and loss.
-void register_nn_classes(NodeRegistry& registry);
+void register_nn_classes(Registry& registry);
 
 }  // namespace rtrain

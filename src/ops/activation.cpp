@@ -13,37 +13,37 @@ namespace {
 
 at::Tensor plain_activate(const at::Tensor& x, Activation activation) {
   switch (activation) {
-    case Activation::kIdentity:
+    case Activation::identity:
       break;
-    case Activation::kRelu:
+    case Activation::relu:
       return x.relu();
-    case Activation::kReluSquare:
+    case Activation::relu_square:
       return x.relu().square();
-    case Activation::kGelu:
+    case Activation::gelu:
       return at::gelu(x);
-    case Activation::kSwish:
+    case Activation::swish:
       return at::silu(x);
-    case Activation::kSigmoid:
+    case Activation::sigmoid:
       return x.sigmoid();
-    case Activation::kTanh:
+    case Activation::tanh:
       return x.tanh();
-    case Activation::kElu:
+    case Activation::elu:
       return at::elu(x);
-    case Activation::kExp:
+    case Activation::exp:
       return x.exp();
-    case Activation::kLog:
+    case Activation::log:
       return x.log();
-    case Activation::kSqrt:
+    case Activation::sqrt:
       return x.sqrt();
-    case Activation::kSquare:
+    case Activation::square:
       return x.square();
-    case Activation::kAbs:
+    case Activation::abs:
       return x.abs();
-    case Activation::kSoftmax:
+    case Activation::softmax:
       return x.softmax(-1);
-    case Activation::kLogSoftmax:
+    case Activation::log_softmax:
       return x.log_softmax(-1);
-    case Activation::kStopGradient:
+    case Activation::stop_gradient:
       return x.detach();
   }
   return x;
@@ -56,11 +56,11 @@ at::Tensor fast_activate(const at::Tensor& input, const kernels::MaskedActivatio
     kernels::activate_backward(function, matrix_of(saved[0]), matrix_of(gradient), matrix_of(x_gradient), {});
     return {x_gradient};
   };
-  const at::Tensor result = differentiable({x}, [&]() -> Forward {
+  const at::Tensor result = differentiable({x}, [&]() -> ForwardResult {
     const at::Tensor y = x.new_empty({x.size(0), function.gate ? x.size(1) / 2 : x.size(1)});
     kernels::activate(function, matrix_of(x), matrix_of(y));
     // A relu's result tells its slope too, and the next layer keeps that anyway.
-    return {y, {function.activation == Activation::kRelu && !function.gate ? y : x}, backward};
+    return {y, {function.activation == Activation::relu && !function.gate ? y : x}, backward};
   });
   return with_rows_of(input, result);
 }
@@ -69,29 +69,29 @@ at::Tensor fast_activate(const at::Tensor& input, const kernels::MaskedActivatio
 
 const std::map<std::string, Activation>& activations() {
   static const std::map<std::string, Activation> by_name = {
-      {"identity", Activation::kIdentity},
-      {"relu", Activation::kRelu},
-      {"relu_square", Activation::kReluSquare},
-      {"gelu", Activation::kGelu},
-      {"swish", Activation::kSwish},
-      {"silu", Activation::kSwish},
-      {"sigmoid", Activation::kSigmoid},
-      {"tanh", Activation::kTanh},
-      {"elu", Activation::kElu},
-      {"exp", Activation::kExp},
-      {"log", Activation::kLog},
-      {"sqrt", Activation::kSqrt},
-      {"square", Activation::kSquare},
-      {"abs", Activation::kAbs},
-      {"softmax", Activation::kSoftmax},
-      {"log_softmax", Activation::kLogSoftmax},
-      {"stop_gradient", Activation::kStopGradient},
+      {"identity", Activation::identity},
+      {"relu", Activation::relu},
+      {"relu_square", Activation::relu_square},
+      {"gelu", Activation::gelu},
+      {"swish", Activation::swish},
+      {"silu", Activation::swish},
+      {"sigmoid", Activation::sigmoid},
+      {"tanh", Activation::tanh},
+      {"elu", Activation::elu},
+      {"exp", Activation::exp},
+      {"log", Activation::log},
+      {"sqrt", Activation::sqrt},
+      {"square", Activation::square},
+      {"abs", Activation::abs},
+      {"softmax", Activation::softmax},
+      {"log_softmax", Activation::log_softmax},
+      {"stop_gradient", Activation::stop_gradient},
   };
   return by_name;
 }
 
 at::Tensor activate(const at::Tensor& x, Activation activation) {
-  const bool fast = activation != Activation::kIdentity && has_kernel(activation) && takes_fast_path(x);
+  const bool fast = activation != Activation::identity && has_kernel(activation) && takes_fast_path(x);
   return fast ? fast_activate(x, {activation}) : plain_activate(x, activation);
 }
 

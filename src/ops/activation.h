@@ -5,7 +5,7 @@
 #include <map>
 #include <string>
 
-#include "kernels/activation.h"
+#include "kernels/cpu/activation.h"
 
 namespace rtrain::ops {
 

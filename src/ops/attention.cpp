@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <iterator>
 
-#include "kernels/attention.h"
+#include "kernels/cpu/attention.h"
 #include "ops/differentiable.h"
 #include "ops/dropout.h"
 #include "ops/paths.h"
@@ -56,7 +56,7 @@ at::Tensor fast_attention(const Sequences& queries, const Sequences& keys, const
   const int64_t width = keys.values.defined() ? queries.values.size(1) : queries.values.size(1) / 3;
   // The closure keeps the layouts, whose offsets the task points to.
   const auto task_for = [=, query_layout = queries.layout, key_layout = keys.layout, causal = attention.causal,
-                         rotary = attention.rotary, mask = draw_mask({attention.dropout})](const Tensors& inputs) {
+                         rotary = attention.rotary, mask = draw_mask(attention.dropout)](const Tensors& inputs) {
     const auto& [q, kv, table, bias_u, bias_v] = unpack<5>(inputs);
     return kernels::AttentionTask{
         heads,  width / heads, query_layout->offsets(), key_layout->offsets(), causal,
@@ -75,7 +75,7 @@ at::Tensor fast_attention(const Sequences& queries, const Sequences& keys, const
   const RelativePositions& relative = attention.relative;
   Tensors inputs = {queries.values, keys.values, relative.table, relative.bias_u, relative.bias_v};
   std::ranges::transform(inputs, inputs.begin(), contiguous_if_defined);
-  return differentiable(inputs, [&]() -> Forward {
+  return differentiable(inputs, [&]() -> ForwardResult {
     const at::Tensor result = inputs[0].new_empty({inputs[0].size(0), width});
     kernels::attend(task_for(inputs), attention_rows(inputs[0], inputs[1], result, heads));
     return {result, inputs, backward};

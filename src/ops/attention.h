@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "ops/dropout.h"
 #include "ops/layout.h"
 
 // Multi-head attention on packed sequences, with H heads of size d. Projections are taken as the linear layers give
@@ -19,8 +20,8 @@ struct RelativePositions {
 
 struct Attention {
   int64_t heads = 1;
-  // Of the weights; 0 outside training.
-  double dropout = 0;
+  // Of the weights.
+  Dropout dropout = {};
   // The rest is for self-attention.
   bool causal = false;
   bool rotary = false;

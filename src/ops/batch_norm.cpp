@@ -8,7 +8,7 @@
 #include <ATen/ops/var_mean.h>
 #include <ATen/ops/zeros_like.h>
 
-#include "kernels/batch_norm.h"
+#include "kernels/cpu/batch_norm.h"
 #include "ops/activation.h"
 #include "ops/differentiable.h"
 #include "ops/paths.h"
@@ -36,7 +36,7 @@ at::Tensor fast_batch_norm(const at::Tensor& x, const at::Tensor& gamma, const a
     const c10::ArrayRef<float> rows(sums);
     return {x_gradient, gradient_like(gamma, rows.slice(0, x.size(1))), gradient_like(beta, rows.slice(x.size(1)))};
   };
-  return differentiable({x, gamma, beta}, [&]() -> Forward {
+  return differentiable({x, gamma, beta}, [&]() -> ForwardResult {
     const Tensors saved{x, gamma, beta, norm.moments.mean, norm.moments.variance};
     const at::Tensor y = at::empty_like(x);
     kernels::batch_norm_forward(task(saved), matrix_of(x), matrix_of(y));
@@ -48,7 +48,7 @@ at::Tensor fast_batch_norm(const at::Tensor& x, const at::Tensor& gamma, const a
 
 Moments batch_moments(const at::Tensor& x) {
   if (!takes_fast_path(x)) {
-    const auto [variance, mean] = at::var_mean(widened(x.detach()), at::IntArrayRef{0}, /*unbiased=*/false);
+    const auto [variance, mean] = at::var_mean(at_least_float32(x.detach()), at::IntArrayRef{0}, /*unbiased=*/false);
     return {mean, variance};
   }
   Moments moments{at::empty({x.size(1)}, at::kFloat), at::empty({x.size(1)}, at::kFloat)};
@@ -70,7 +70,7 @@ at::Tensor batch_norm(const at::Tensor& x, const BatchNorm& norm) {
   const Moments fixed = norm.from_batch ? Moments{} : norm.moments;
   const at::Tensor y = std::get<0>(
       at::native_batch_norm(x, gamma, beta, fixed.mean, fixed.variance, norm.from_batch, /*momentum=*/0, norm.eps));
-  return norm.then_swish ? activate(y, Activation::kSwish) : y;
+  return norm.then_swish ? activate(y, Activation::swish) : y;
 }
 
 at::Tensor batch_norm_by_real_rows(const at::Tensor& x, const at::Tensor& real_rows, BatchNorm& norm) {
@@ -82,7 +82,7 @@ at::Tensor batch_norm_by_real_rows(const at::Tensor& x, const at::Tensor& real_r
   const at::Tensor scale = (variance + norm.eps).rsqrt();
   const at::Tensor y =
       (norm.gamma.defined() ? norm.beta.addcmul(centred, scale * norm.gamma) : centred * scale).to(x.scalar_type());
-  return norm.then_swish ? activate(y, Activation::kSwish) : y;
+  return norm.then_swish ? activate(y, Activation::swish) : y;
 }
 
 }  // namespace rtrain::ops

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "kernels/conv_finish.h"
+#include "kernels/cpu/conv_finish.h"
 #include "ops/fast_conv.h"
 #include "ops/paths.h"
 #include "ops/pool.h"
@@ -34,7 +34,7 @@ Sequences plain_conv(const Sequences& x, const ImageConvolution& convolution, in
 }
 
 bool finishes_in_kernel(const ImageConvolution& convolution) {
-  return (convolution.activation == Activation::kIdentity || convolution.activation == Activation::kRelu) &&
+  return (convolution.activation == Activation::identity || convolution.activation == Activation::relu) &&
          convolution.feature_pool.size <= kernels::ConvFinish::kLargestPool;
 }
 

@@ -29,7 +29,7 @@ struct ImageConvolution {
   at::Tensor bias;
   Window time;
   Window feature;
-  Activation activation = Activation::kIdentity;
+  Activation activation = Activation::identity;
   // Its stride must equal its size.
   Window feature_pool = {};
 };

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "kernels/cross_entropy.h"
-#include "kernels/rows.h"
+#include "kernels/cpu/cross_entropy.h"
+#include "kernels/cpu/rows.h"
 #include "ops/differentiable.h"
 #include "ops/labels.h"
 #include "ops/paths.h"
@@ -40,7 +40,7 @@ at::Tensor loss_and_gradient(const at::Tensor& logits, const at::Tensor& targets
         kernels::cross_entropy(matrix_of(logits), targets.const_data_ptr<int64_t>(), weights, matrix_of(gradient)),
         at::kFloat);
   }
-  const at::Tensor log_probs = widened(logits).log_softmax(1);
+  const at::Tensor log_probs = at_least_float32(logits).log_softmax(1);
   at::Tensor loss = plain_loss(log_probs, targets, weights);
   if (gradient.defined()) {
     const at::Tensor extra = log_probs.new_full({targets.size(0), 1}, weights.other - weights.target);
@@ -67,15 +67,16 @@ int64_t rows_per_chunk(const at::Tensor& x, int64_t classes) {
 class OutputGradients {
  public:
   OutputGradients(const at::Tensor& x, const Projection& output) : output_(output) {
-    const at::ScalarType wide = c10::promoteTypes(x.scalar_type(), at::kFloat);
+    const at::ScalarType sum_type = c10::promoteTypes(x.scalar_type(), at::kFloat);
     if (needs_gradient({x})) {
       x_ = x.new_empty(x.sizes());
+      matrix_ = output.matrix(x.scalar_type());
     }
     if (needs_gradient({output.weight})) {
-      weight_ = x.new_empty(output.weight.sizes(), wide);
+      weight_ = x.new_empty(output.weight.sizes(), sum_type);
     }
     if (needs_gradient({output.bias})) {
-      bias_ = x.new_zeros(output.bias.sizes(), wide);
+      bias_ = x.new_zeros(output.bias.sizes(), sum_type);
     }
   }
 
@@ -84,7 +85,7 @@ class OutputGradients {
 
   void add(int64_t first_row, const at::Tensor& x, const at::Tensor& gradient) const {
     if (x_.defined()) {
-      write_product(x_.narrow(0, first_row, x.size(0)), gradient, output_.matrix().t());
+      write_product(x_.narrow(0, first_row, x.size(0)), gradient, matrix_.t());
     }
     if (weight_.defined()) {
       const auto [left, right] = output_.transposed ? std::pair(gradient.t(), x) : std::pair(x.t(), gradient);
@@ -98,6 +99,7 @@ class OutputGradients {
 
  private:
   const Projection& output_;
+  at::Tensor matrix_;
   at::Tensor x_;
   at::Tensor weight_;
   at::Tensor bias_;
@@ -109,10 +111,10 @@ at::Tensor cross_entropy(const at::Tensor& logits, const at::Tensor& targets, do
   const at::Tensor labels = checked_targets(targets, logits.size(0), logits.size(1));
   const kernels::LabelWeights weights = label_weights(smoothing, logits.size(1));
   if (!takes_fast_path(logits)) {
-    return plain_loss(widened(logits).log_softmax(1), labels, weights);
+    return plain_loss(at_least_float32(logits).log_softmax(1), labels, weights);
   }
   const at::Tensor gradient = needs_gradient({logits}) ? logits.new_empty(logits.sizes()) : at::Tensor();
-  return differentiable({logits}, [&]() -> Forward {
+  return differentiable({logits}, [&]() -> ForwardResult {
     return {loss_and_gradient(logits.contiguous(), labels, weights, gradient), {gradient}, scale_gradients};
   });
 }
@@ -120,21 +122,19 @@ at::Tensor cross_entropy(const at::Tensor& logits, const at::Tensor& targets, do
 at::Tensor linear_cross_entropy(const at::Tensor& x, const Projection& output, const at::Tensor& targets,
                                 double smoothing) {
   // The gradients are found here before the loss scale is known, and float16 would lose the small ones.
-  if (plain_paths_wanted() || x.numel() == 0 || x.scalar_type() == at::kHalf) {
+  if (plain_paths_wanted() || x.numel() == 0 || x.scalar_type() == at::kHalf || output.low_rank) {
     return cross_entropy(linear(x, output), targets, smoothing);
   }
   const int64_t classes = output.out_size();
   const at::Tensor labels = checked_targets(targets, x.size(0), classes);
   const OutputGradients gradients(x, output);
-  return differentiable({x, output.weight, output.bias}, [&]() -> Forward {
+  return differentiable({x, output.weight, output.bias}, [&]() -> ForwardResult {
     const int64_t chunk_size = rows_per_chunk(x, classes);
-    const at::Tensor buffer = x.new_empty({chunk_size, classes});
     at::Tensor total;
     for (int64_t first = 0; first < x.size(0); first += chunk_size) {
       const int64_t rows = std::min(chunk_size, x.size(0) - first);
       const at::Tensor chunk = x.narrow(0, first, rows);
-      const at::Tensor logits = buffer.narrow(0, 0, rows);
-      write_product(logits, chunk, output.matrix(), output.bias);
+      const at::Tensor logits = linear(chunk, output);
       const at::Tensor loss =
           loss_and_gradient(logits, labels.narrow(0, first, rows), label_weights(smoothing, classes),
                             gradients.wanted() ? logits : at::Tensor());

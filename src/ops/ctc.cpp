@@ -11,7 +11,7 @@
 #include <span>
 
 #include "base/error.h"
-#include "kernels/ctc.h"
+#include "kernels/cpu/ctc.h"
 #include "ops/differentiable.h"
 #include "ops/paths.h"
 
@@ -49,7 +49,7 @@ at::Tensor fast_ctc(const at::Tensor& log_probs, const Layout& frames, const Seq
     return {occupancy * gradient.index_select(0, sequence_of_row).unsqueeze(1)};
   };
   const bool for_backward = needs_gradient({log_probs});
-  return differentiable({log_probs}, [&]() -> Forward {
+  return differentiable({log_probs}, [&]() -> ForwardResult {
     const at::Tensor occupancy = for_backward ? at::zeros_like(log_probs) : at::Tensor();
     const int64_t classes = log_probs.size(1);
     std::vector<kernels::CtcSequence> sequences;
@@ -83,7 +83,7 @@ at::Tensor ctc_log_likelihood(const Sequences& logits, const Sequences& targets,
     throw Error("CTC got {} sequences of logits, but {} targets", frames.size(), targets.layout->size());
   }
   const Sequences labels = targets.with_values(checked_labels(targets, logits.values.size(1), blank));
-  const at::Tensor log_probs = widened(logits.values).log_softmax(1).contiguous();
+  const at::Tensor log_probs = at_least_float32(logits.values).log_softmax(1).contiguous();
   if (frames.size() == 0) {
     return log_probs.sum(1);
   }

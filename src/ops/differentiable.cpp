@@ -9,19 +9,19 @@ namespace rtrain::ops {
 namespace {
 
 struct Recipe final : torch::CustomClassHolder {
-  Backward backward;
+  BackwardFunction backward;
   // Autograd knows only the defined inputs; these are their places among all.
   std::vector<size_t> places;
 };
 
 struct Call {
-  const std::function<Forward()>& forward;
+  const std::function<ForwardResult()>& forward;
   c10::intrusive_ptr<Recipe> recipe;
 };
 
 struct FusedOperation : torch::autograd::Function<FusedOperation> {
   static at::Tensor forward(torch::autograd::AutogradContext* context, at::TensorList, const Call* call) {
-    Forward done = call->forward();
+    ForwardResult done = call->forward();
     context->save_for_backward(std::move(done.saved));
     call->recipe->backward = std::move(done.backward);
     context->saved_data["recipe"] = c10::IValue::make_capsule(call->recipe);
@@ -40,7 +40,7 @@ struct FusedOperation : torch::autograd::Function<FusedOperation> {
 
 }  // namespace
 
-at::Tensor differentiable(const Tensors& inputs, const std::function<Forward()>& forward) {
+at::Tensor differentiable(const Tensors& inputs, const std::function<ForwardResult()>& forward) {
   if (!needs_gradient(inputs)) {
     const at::NoGradGuard no_grad;
     return forward().result;

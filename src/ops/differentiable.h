@@ -14,16 +14,16 @@ using Tensors = std::vector<at::Tensor>;
 
 // From the result's gradient, which is contiguous, to one for each input; undefined where none is needed. It must not
 // change its arguments, nor capture tensors: autograd frees and guards only those that are saved.
-using Backward = std::function<Tensors(const at::Tensor& gradient, const Tensors& saved)>;
+using BackwardFunction = std::function<Tensors(const at::Tensor& gradient, const Tensors& saved)>;
 
-struct Forward {
+struct ForwardResult {
   at::Tensor result;
   Tensors saved;
-  Backward backward;
+  BackwardFunction backward;
 };
 
 // Runs `forward` with autograd off, and records it if an input needs a gradient. Inputs may be undefined.
-at::Tensor differentiable(const Tensors& inputs, const std::function<Forward()>& forward);
+at::Tensor differentiable(const Tensors& inputs, const std::function<ForwardResult()>& forward);
 
 // For naming the saved tensors in a structured binding.
 template <size_t Count>

@@ -1,25 +1,17 @@
 #include "ops/dropout.h"
 
-#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/dropout.h>
 #include <ATen/ops/ones.h>
 
 #include <cmath>
-#include <mutex>
 
-#include "kernels/rows.h"
+#include "kernels/cpu/rows.h"
 #include "ops/differentiable.h"
 #include "ops/paths.h"
 
 namespace rtrain::ops {
 namespace {
-
-uint64_t draw_key() {
-  at::Generator generator = at::detail::getDefaultCPUGenerator();
-  const std::scoped_lock lock(generator.mutex());
-  return generator.get<at::CPUGeneratorImpl>()->random64();
-}
 
 at::Tensor masked(const at::Tensor& x, const kernels::Mask& mask, const at::Tensor& stream = {}) {
   at::Tensor y = x.new_empty(x.sizes());
@@ -49,7 +41,7 @@ at::Tensor fast_add_residual(const at::Tensor& y, const Residual& residual) {
     return {mask.is_identity() ? gradient : masked(gradient, mask), gradient};
   };
   return with_rows_of(
-      y, differentiable({rows, stream}, [&]() -> Forward { return {masked(rows, mask, stream), {}, backward}; }));
+      y, differentiable({rows, stream}, [&]() -> ForwardResult { return {masked(rows, mask, stream), {}, backward}; }));
 }
 
 }  // namespace
@@ -58,7 +50,7 @@ kernels::Mask draw_mask(Dropout dropout, double scale) {
   if (dropout.rate == 0) {
     return {.scale = static_cast<float>(scale)};
   }
-  return {.key = draw_key(),
+  return {.key = dropout.key,
           .threshold = static_cast<int32_t>(std::lround(std::ldexp(dropout.rate, kernels::Mask::kBits))),
           .scale = dropout.rate < 1 ? static_cast<float>(scale / (1 - dropout.rate)) : 0,
           .shared_by_rows = dropout.shared_by_rows};

@@ -6,11 +6,12 @@
 
 namespace rtrain::ops {
 
-// Outside training pass a rate of 0. Each use takes one draw from LibTorch's default generator.
+// Outside training pass a rate of 0. On the CPU the mask depends on the key alone; a GPU draws from its generator.
 struct Dropout {
   double rate = 0;
   // One mask over the features for all rows, rather than a draw for each element.
   bool shared_by_rows = false;
+  uint64_t key = 0;
 };
 
 at::Tensor dropout(const at::Tensor& x, Dropout dropout);
@@ -25,7 +26,7 @@ struct Residual {
 
 at::Tensor add_residual(const at::Tensor& y, const Residual& residual);
 
-// For the fast paths: a new mask for the kernels, which also multiplies by `scale`.
+// For the fast paths: the mask for the kernels, which also multiplies by `scale`.
 kernels::Mask draw_mask(Dropout dropout, double scale = 1);
 
 }  // namespace rtrain::ops

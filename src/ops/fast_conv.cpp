@@ -6,8 +6,8 @@
 
 #include <algorithm>
 
-#include "kernels/conv.h"
-#include "kernels/depthwise_conv.h"
+#include "kernels/cpu/conv.h"
+#include "kernels/cpu/depthwise_conv.h"
 #include "ops/differentiable.h"
 #include "ops/paths.h"
 
@@ -15,7 +15,7 @@ namespace rtrain::ops {
 namespace {
 
 at::Tensor float_bias(const at::Tensor& bias, const at::Tensor& filter) {
-  return bias.defined() ? widened(bias).contiguous() : at::zeros({filter.size(0)}, at::kFloat);
+  return bias.defined() ? at_least_float32(bias).contiguous() : at::zeros({filter.size(0)}, at::kFloat);
 }
 
 // From [out, in, time, feature] to what the kernel takes. Autograd carries the gradient back.
@@ -25,7 +25,7 @@ at::Tensor mapped_filter(const at::Tensor& filter, const kernels::ConvScheme& sc
   for (const std::vector<float>& row : scheme.filter) {
     element = std::ranges::copy(row, element).out;
   }
-  const at::Tensor slots = map.mm(widened(filter).permute({3, 2, 1, 0}).flatten(1));
+  const at::Tensor slots = map.mm(at_least_float32(filter).permute({3, 2, 1, 0}).flatten(1));
   return slots.view({scheme.parts(), scheme.slots() / scheme.parts(), filter.size(2), -1}).transpose(1, 2).contiguous();
 }
 
@@ -40,7 +40,7 @@ kernels::ConvTask task_of(const Sequences& x, const ImageConvolution& convolutio
           .scheme = kernels::ConvScheme::choose(convolution.feature, features, channels),
           .finish = {.features = convolution.feature.outputs(features),
                      .channels = convolution.filter.size(0),
-                     .relu = convolution.activation == Activation::kRelu,
+                     .relu = convolution.activation == Activation::relu,
                      .pool = convolution.feature_pool}};
 }
 
@@ -62,9 +62,9 @@ Sequences fast_depthwise_conv(const Sequences& input, const TimeConvolution& con
   };
 
   const at::Tensor x = input.values.contiguous();
-  const at::Tensor filter = widened(convolution.filter).squeeze(1).t().contiguous();
+  const at::Tensor filter = at_least_float32(convolution.filter).squeeze(1).t().contiguous();
   const at::Tensor bias = float_bias(convolution.bias, convolution.filter);
-  const at::Tensor result = differentiable({x, filter, bias}, [&]() -> Forward {
+  const at::Tensor result = differentiable({x, filter, bias}, [&]() -> ForwardResult {
     const at::Tensor y = x.new_empty({layout->rows(), x.size(1)});
     kernels::depthwise_forward(task(filter), matrix_of(x), values_of(bias), matrix_of(y));
     return {y, {x, filter, bias}, backward};
@@ -91,7 +91,7 @@ Sequences fast_image_conv(const Sequences& input, const ImageConvolution& convol
   const at::Tensor filter = mapped_filter(convolution.filter, task.scheme);
   const at::Tensor bias = float_bias(convolution.bias, convolution.filter);
   const bool for_backward = needs_gradient({x, filter, bias});
-  const at::Tensor result = differentiable({x, filter, bias}, [&]() -> Forward {
+  const at::Tensor result = differentiable({x, filter, bias}, [&]() -> ForwardResult {
     const kernels::ConvFinish& finish = task.finish;
     const at::Tensor y = x.new_empty({layout->rows(), finish.pool.outputs(finish.features), finish.channels});
     const at::Tensor choices = at::empty({for_backward ? layout->rows() : 0, finish.choices_per_frame()}, at::kByte);

@@ -5,9 +5,9 @@
 #include <span>
 
 #include "base/error.h"
-#include "kernels/rows.h"
+#include "kernels/cpu/rows.h"
 #include "ops/differentiable.h"
-#include "ops/linear.h"
+#include "ops/packed_matrix.h"
 #include "ops/paths.h"
 
 namespace rtrain::ops {
@@ -23,7 +23,7 @@ at::Tensor fast_embedding(const at::Tensor& labels, const at::Tensor& weight) {
     kernels::sum_into_rows(matrix_of(gradient), span_of(saved[0]), matrix_of(sums));
     return {sums.to(gradient.scalar_type())};
   };
-  return differentiable({weight}, [&]() -> Forward {
+  return differentiable({weight}, [&]() -> ForwardResult {
     const at::Tensor rows = weight.new_empty({labels.numel(), weight.size(1)});
     kernels::select_rows(matrix_of(weight.contiguous()), span_of(labels), matrix_of(rows));
     return {rows, {labels}, backward};
@@ -47,6 +47,11 @@ at::Tensor checked_labels(const at::Tensor& labels, int64_t classes) {
 at::Tensor embedding(const at::Tensor& labels, const at::Tensor& weight) {
   const at::Tensor flat = checked_labels(labels, weight.size(0));
   const at::Tensor rows = takes_fast_path(weight) ? fast_embedding(flat, weight) : at::embedding(weight, flat);
+  return labels.dim() == 1 ? rows : with_rows_of(labels.unsqueeze(-1), rows);
+}
+
+at::Tensor embedding(const at::Tensor& labels, const PackedMatrix& weight) {
+  const at::Tensor rows = weight.columns(checked_labels(labels, weight.out_size()));
   return labels.dim() == 1 ? rows : with_rows_of(labels.unsqueeze(-1), rows);
 }
 

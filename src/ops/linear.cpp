@@ -4,23 +4,30 @@
 
 #include <vector>
 
-#include "kernels/rows.h"
+#include "kernels/cpu/rows.h"
 #include "ops/differentiable.h"
+#include "ops/packed_matrix.h"
 #include "ops/paths.h"
 #include "ops/product.h"
 
 namespace rtrain::ops {
 namespace {
 
-// The three products of a projection. It holds no tensors, so a backward pass may keep it.
+// The three products of a projection. It holds no tensor that autograd tracks, so a backward pass may keep it.
 struct Products {
   explicit Products(const Projection& projection)
-      : transposed(projection.transposed), trains_weight(projection.weight.requires_grad()) {}
+      : packed(projection.packed),
+        transposed(projection.transposed),
+        trains_weight(!packed && projection.weight.requires_grad()) {}
 
   // stream + mask * (x * weight + bias)
   at::Tensor project(const at::Tensor& x, const Projection& projection, const kernels::Mask& mask = {},
                      const at::Tensor& stream = {}) const {
-    at::Tensor y = product(x, projection.matrix(), projection.bias, hint(sparse_input, false));
+    if (packed && mask.is_identity()) {
+      return packed->multiply(x, projection.bias, stream);
+    }
+    at::Tensor y = packed ? packed->multiply(x, projection.bias, {})
+                          : product(x, projection.matrix(x.scalar_type()), projection.bias, hint(sparse_input, false));
     if (stream.defined() || !mask.is_identity()) {
       kernels::apply_mask(matrix_of(y), mask, matrix_of(stream), matrix_of(y));
     }
@@ -36,16 +43,18 @@ struct Products {
   }
 
   at::Tensor input_gradient(const at::Tensor& weight, const at::Tensor& gradient) const {
-    return product(gradient, transposed ? weight : weight.t(), {}, hint(sparse_gradient, false));
+    const Projection projection{.weight = weight, .transposed = transposed, .packed = packed};
+    return product(gradient, projection.matrix(gradient.scalar_type()).t(), {}, hint(sparse_gradient, false));
   }
 
   static Sparse hint(bool left, bool right) {
     if (left) {
-      return Sparse::kLeft;
+      return Sparse::left;
     }
-    return right ? Sparse::kRight : Sparse::kNeither;
+    return right ? Sparse::right : Sparse::neither;
   }
 
+  std::shared_ptr<const PackedMatrix> packed;
   bool transposed;
   bool trains_weight;
   bool sparse_input = false;
@@ -83,7 +92,7 @@ at::Tensor fast_linear(const at::Tensor& x, const Projection& projection, const 
     return {to_input ? products.input_gradient(weight, branch.product) : at::Tensor(),
             products.weight_gradient(x, branch.product), branch.bias, gradient};
   };
-  return differentiable({x, projection.weight, projection.bias, residual.stream}, [&]() -> Forward {
+  return differentiable({x, projection.weight, projection.bias, residual.stream}, [&]() -> ForwardResult {
     return {products.project(x, projection, mask, residual.stream), {x, projection.weight, projection.bias}, backward};
   });
 }
@@ -93,12 +102,12 @@ at::Tensor fast_feed_forward(const at::Tensor& x, const Projection& in, const ke
                              const Projection& out, const Residual& residual) {
   const kernels::Mask mask = draw_mask(residual.dropout, residual.scale);
   // A masked relu has the same slope at its result as at its input, so the result can stand for both.
-  const bool in_place = function.activation == Activation::kRelu && !function.gate;
+  const bool in_place = function.activation == Activation::relu && !function.gate;
   Products first(in);
   Products second(out);
   // At least half of a relu's results are zeros, and more as training goes on.
   first.sparse_gradient = second.sparse_input =
-      function.activation == Activation::kRelu || function.activation == Activation::kReluSquare;
+      function.activation == Activation::relu || function.activation == Activation::relu_square;
   const auto backward = [=](const at::Tensor& gradient, const Tensors& saved) -> Tensors {
     const auto& [x, in_weight, in_bias, inner, out_weight, out_bias] = unpack<6>(saved);
     const BranchGradients branch = branch_gradients(gradient, mask, out_bias);
@@ -114,7 +123,7 @@ at::Tensor fast_feed_forward(const at::Tensor& x, const Projection& in, const ke
             branch.bias,
             gradient};
   };
-  return differentiable({x, in.weight, in.bias, out.weight, out.bias, residual.stream}, [&]() -> Forward {
+  return differentiable({x, in.weight, in.bias, out.weight, out.bias, residual.stream}, [&]() -> ForwardResult {
     const at::Tensor inner = first.project(x, in);
     const at::Tensor hidden =
         in_place ? inner : x.new_empty({x.size(0), function.gate ? inner.size(1) / 2 : inner.size(1)});
@@ -148,7 +157,7 @@ at::Tensor select_slices(const at::Tensor& x, int64_t dim, const std::vector<int
   const auto backward = [dim, sources](const at::Tensor& gradient, const Tensors&) -> Tensors {
     return {copy_slices(gradient, dim, sources)};
   };
-  return differentiable({x}, [&]() -> Forward { return {copy_slices(x, dim, places), {}, backward}; });
+  return differentiable({x}, [&]() -> ForwardResult { return {copy_slices(x, dim, places), {}, backward}; });
 }
 
 // Hidden units that are dropped for all rows need not be computed. Takes them out of the projections and the mask,
@@ -156,7 +165,7 @@ at::Tensor select_slices(const at::Tensor& x, int64_t dim, const std::vector<int
 void leave_out_dropped(int64_t rows, Projection& in, kernels::MaskedActivation& function, Projection& out) {
   constexpr int64_t kRowsWorthACopy = 24;
   constexpr int64_t kUnitsAtOnce = 16;
-  const int64_t size = out.matrix().size(0);
+  const int64_t size = out.in_size();
   std::vector<int64_t> units = kernels::kept_columns(function.mask, size);
   units.resize((units.size() + kUnitsAtOnce - 1) / kUnitsAtOnce * kUnitsAtOnce, -1);
   const int64_t kept = std::ssize(units);
@@ -175,9 +184,15 @@ void leave_out_dropped(int64_t rows, Projection& in, kernels::MaskedActivation& 
 }  // namespace
 
 at::Tensor linear(const at::Tensor& x, const Projection& projection, const Residual& residual) {
+  if (const std::optional<Projection::LowRank>& added = projection.low_rank) {
+    Projection base = projection;
+    base.low_rank.reset();
+    const Residual onto_base{.stream = linear(x, base), .scale = added->scale};
+    return add_residual(linear(linear(x, {added->down}), {added->up}, onto_base), residual);
+  }
   if (!takes_fast_path(x)) {
     const at::Tensor bias = projection.bias.defined() ? projection.bias.to(x.scalar_type()) : at::Tensor();
-    return add_residual(at::linear(x, projection.matrix().t(), bias), residual);
+    return add_residual(at::linear(x, projection.matrix(x.scalar_type()).t(), bias), residual);
   }
   if (!joins_in_place(x, projection, residual.stream)) {
     return add_residual(linear(x, projection), residual);
@@ -187,11 +202,11 @@ at::Tensor linear(const at::Tensor& x, const Projection& projection, const Resid
 
 at::Tensor feed_forward(const at::Tensor& x, const FeedForward& block, const Residual& residual) {
   if (takes_fast_path(x) && x.dim() == 2 && has_kernel(block.activation) && (!block.gate || has_kernel(*block.gate)) &&
-      joins_in_place(x, block.out, residual.stream)) {
+      !block.in.low_rank && !block.out.low_rank && joins_in_place(x, block.out, residual.stream)) {
     Projection in = block.in;
     Projection out = block.out;
     kernels::MaskedActivation function{block.activation, block.gate, draw_mask(block.dropout)};
-    if (function.mask.shared_by_rows) {
+    if (function.mask.shared_by_rows && !in.packed && !out.packed) {
       leave_out_dropped(x.size(0), in, function, out);
     }
     return fast_feed_forward(x, in, function, out, residual);

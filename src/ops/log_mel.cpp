@@ -10,7 +10,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "kernels/log_mel.h"
+#include "kernels/cpu/log_mel.h"
 #include "ops/paths.h"
 #include "ops/transfer.h"
 
@@ -61,7 +61,7 @@ LogMel::LogMel(const Settings& settings)
 
 Sequences LogMel::operator()(const Sequences& samples) const {
   const LayoutPtr layout = layout_after(samples.layout, frames_);
-  const at::Tensor wide = widened(samples.values);
+  const at::Tensor wide = at_least_float32(samples.values);
   if (layout->rows() == 0) {
     return {wide.narrow(0, 0, 0).reshape({0, filters_.shape()[1]}), layout};
   }

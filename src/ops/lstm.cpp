@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "kernels/lstm.h"
+#include "kernels/cpu/lstm.h"
 #include "ops/differentiable.h"
 #include "ops/linear.h"
 #include "ops/paths.h"
@@ -35,23 +35,21 @@ kernels::LstmSchedule schedule_of(const Layout& layout, int64_t direction) {
   return schedule;
 }
 
-at::Tensor input_gates(const at::Tensor& x, const LstmWeights& weights) {
-  return linear(x, {.weight = weights.input, .bias = weights.bias, .transposed = true});
-}
-
 // In ATen's order, with its second bias, and as views of one block, which saves cuDNN a copy and a warning.
-Tensors joined_weights(const LstmWeights& weights) {
-  const at::Tensor zeros = weights.input.new_zeros({weights.input.size(0)});
-  const at::Tensor bias = weights.bias.defined() ? weights.bias.to(zeros.scalar_type()) : zeros;
-  const Tensors parts = at::cat({weights.input.flatten(), weights.recurrent.flatten(), bias, zeros})
-                            .split({weights.input.numel(), weights.recurrent.numel(), bias.numel(), zeros.numel()});
-  return {parts[0].view_as(weights.input), parts[1].view_as(weights.recurrent), parts[2], parts[3]};
+Tensors joined_weights(const LstmWeights& weights, at::ScalarType type) {
+  const at::Tensor input = weights.input.matrix(type).t();
+  const at::Tensor recurrent = weights.recurrent.matrix(type).t();
+  const at::Tensor zeros = input.new_zeros({input.size(0)});
+  const at::Tensor bias = weights.input.bias.defined() ? weights.input.bias.to(type) : zeros;
+  const Tensors parts = at::cat({input.flatten(), recurrent.flatten(), bias, zeros})
+                            .split({input.numel(), recurrent.numel(), bias.numel(), zeros.numel()});
+  return {parts[0].view_as(input), parts[1].view_as(recurrent), parts[2], parts[3]};
 }
 
 at::Tensor plain_lstm(const Sequences& x, const LstmWeights& weights, int64_t direction) {
-  const int64_t size = weights.recurrent.size(1);
+  const int64_t size = weights.recurrent.in_size();
   if (x.layout->rows() == 0) {
-    return input_gates(x.values, weights).narrow(1, 0, size);
+    return linear(x.values, weights.input).narrow(1, 0, size);
   }
   const kernels::LstmSchedule schedule = schedule_of(*x.layout, direction);
   const at::Tensor& rows =
@@ -60,7 +58,7 @@ at::Tensor plain_lstm(const Sequences& x, const LstmWeights& weights, int64_t di
   const at::Tensor zeros = x.values.new_zeros({1, schedule.step_sizes.front(), size});
   const at::Tensor outputs =
       std::get<0>(at::lstm(x.values.index_select(0, rows), to_tensor(Array::of(schedule.step_sizes)), {zeros, zeros},
-                           joined_weights(weights),
+                           joined_weights(weights, x.values.scalar_type()),
                            /*has_biases=*/true, /*num_layers=*/1, /*dropout=*/0, /*train=*/at::GradMode::is_enabled(),
                            /*bidirectional=*/false));
   return outputs.new_empty(outputs.sizes()).index_copy_(0, rows, outputs);
@@ -78,8 +76,8 @@ at::Tensor fast_recurrence(const at::Tensor& inputs, const at::Tensor& recurrent
     return {input_gradient, product(input_gradient.t(), previous)};
   };
   const bool recorded = needs_gradient({inputs, recurrent});
-  return differentiable({inputs, recurrent}, [&]() -> Forward {
-    const at::Tensor weight = widened(recurrent).contiguous();
+  return differentiable({inputs, recurrent}, [&]() -> ForwardResult {
+    const at::Tensor weight = at_least_float32(recurrent).contiguous();
     const at::Tensor outputs = inputs.new_empty({inputs.size(0), weight.size(1)});
     const at::Tensor gates = recorded ? inputs.new_empty(inputs.sizes()) : at::Tensor();
     const at::Tensor cells = recorded ? inputs.new_empty(outputs.sizes(), at::kFloat) : at::Tensor();
@@ -92,17 +90,18 @@ at::Tensor fast_recurrence(const at::Tensor& inputs, const at::Tensor& recurrent
 }  // namespace
 
 at::Tensor lstm(const Sequences& x, const LstmWeights& weights, int64_t direction) {
+  TORCH_INTERNAL_ASSERT(!weights.input.low_rank && !weights.recurrent.low_rank);
   TORCH_CHECK(x.values.size(0) == x.layout->rows(), "an LSTM got values that do not match their layout");
   if (!takes_fast_path(x.values)) {
     return plain_lstm(x, weights, direction);
   }
-  return fast_recurrence(input_gates(x.values, weights), weights.recurrent, schedule_of(*x.layout, direction));
+  return fast_recurrence(linear(x.values, weights.input), weights.recurrent.matrix(x.values.scalar_type()).t(),
+                         schedule_of(*x.layout, direction));
 }
 
 LstmState lstm_step(const at::Tensor& x, const LstmState& state, const LstmWeights& weights) {
   const Tensors gates =
-      widened(linear(state.hidden, {.weight = weights.recurrent, .transposed = true}, {input_gates(x, weights)}))
-          .chunk(4, 1);
+      at_least_float32(linear(state.hidden, weights.recurrent, {linear(x, weights.input)})).chunk(4, 1);
   const at::Tensor cell = gates[1].sigmoid() * state.cell + gates[0].sigmoid() * gates[2].tanh();
   return {(gates[3].sigmoid() * cell.tanh()).to(x.scalar_type()), cell};
 }

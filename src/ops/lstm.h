@@ -3,17 +3,15 @@
 #include <ATen/core/Tensor.h>
 
 #include "ops/layout.h"
+#include "ops/projection.h"
 
 namespace rtrain::ops {
 
 // The gates are in the order i, f, g, o.
 struct LstmWeights {
-  // [4H, F]
-  at::Tensor input;
-  // [4H, H]
-  at::Tensor recurrent;
-  // [4H], or undefined.
-  at::Tensor bias = {};
+  // From F features to 4H, with the bias if there is one, and from H to 4H. Neither has a low-rank term.
+  Projection input;
+  Projection recurrent;
 };
 
 // [rows, H], from a state of zeros. A direction of -1 reads each sequence from its end.

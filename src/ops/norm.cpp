@@ -4,7 +4,7 @@
 #include <ATen/ops/layer_norm.h>
 #include <ATen/ops/rms_norm.h>
 
-#include "kernels/norm.h"
+#include "kernels/cpu/norm.h"
 #include "ops/differentiable.h"
 #include "ops/paths.h"
 
@@ -24,7 +24,7 @@ at::Tensor fast_norm(const at::Tensor& input, const at::Tensor& scale, const at:
     const size_t size = sums.size() / 2;
     return {x_gradient, gradient_like(scale, {sums.data(), size}), gradient_like(bias, {sums.data() + size, size})};
   };
-  const at::Tensor result = differentiable({x, scale, bias}, [&]() -> Forward {
+  const at::Tensor result = differentiable({x, scale, bias}, [&]() -> ForwardResult {
     const at::Tensor y = x.new_empty(x.sizes());
     const at::Tensor statistics = x.new_empty({x.size(0), 2}, at::kFloat);
     kernels::normalize({centred, eps, values_of(scale), values_of(bias)}, matrix_of(x), matrix_of(y),
@@ -40,14 +40,14 @@ at::Tensor layer_norm(const at::Tensor& x, const at::Tensor& scale, const at::Te
   if (takes_fast_path(x)) {
     return fast_norm(x, scale, bias, true, static_cast<float>(eps));
   }
-  return at::layer_norm(widened(x), {x.size(-1)}, scale, bias, eps).to(x.scalar_type());
+  return at::layer_norm(at_least_float32(x), {x.size(-1)}, scale, bias, eps).to(x.scalar_type());
 }
 
 at::Tensor rms_norm(const at::Tensor& x, const at::Tensor& scale, const at::Tensor& bias, double eps) {
   if (takes_fast_path(x)) {
     return fast_norm(x, scale, bias, false, static_cast<float>(eps));
   }
-  const at::Tensor y = at::rms_norm(widened(x), {x.size(-1)}, scale, eps);
+  const at::Tensor y = at::rms_norm(at_least_float32(x), {x.size(-1)}, scale, eps);
   return (bias.defined() ? y + bias : y).to(x.scalar_type());
 }
 

@@ -22,7 +22,7 @@ bool suits_kernels(const at::Tensor& x) {
   return x.is_cpu() && (x.scalar_type() == at::kFloat || x.scalar_type() == at::kBFloat16);
 }
 
-kernels::Values first_element(const at::Tensor& x) {
+kernels::Floats first_element(const at::Tensor& x) {
   TORCH_INTERNAL_ASSERT(suits_kernels(x));
   return {const_cast<void*>(x.const_data_ptr()), x.scalar_type() == at::kBFloat16};
 }
@@ -41,7 +41,7 @@ bool needs_gradient(at::TensorList inputs) {
          std::ranges::any_of(inputs, [](const at::Tensor& x) { return x.defined() && x.requires_grad(); });
 }
 
-kernels::Values values_of(const at::Tensor& x) {
+kernels::Floats values_of(const at::Tensor& x) {
   if (!x.defined()) {
     return {};
   }
@@ -88,6 +88,8 @@ at::Tensor gradient_like(const at::Tensor& parameter, c10::ArrayRef<float> sums)
   return gradient.to(parameter.scalar_type());
 }
 
-at::Tensor widened(const at::Tensor& x) { return at::isReducedFloatingType(x.scalar_type()) ? x.to(at::kFloat) : x; }
+at::Tensor at_least_float32(const at::Tensor& x) {
+  return at::isReducedFloatingType(x.scalar_type()) ? x.to(at::kFloat) : x;
+}
 
 }  // namespace rtrain::ops

@@ -2,7 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "kernels/values.h"
+#include "kernels/matrix.h"
 
 // Each operation has a plain path of ATen calls for any device and type, and may have a fast one for the CPU.
 namespace rtrain::ops {
@@ -25,7 +25,7 @@ bool takes_fast_path(const at::Tensor& x);
 bool needs_gradient(at::TensorList inputs);
 
 // For the kernels: a contiguous tensor, and a 2-D one whose rows are contiguous. An undefined tensor gives null.
-kernels::Values values_of(const at::Tensor& x);
+kernels::Floats values_of(const at::Tensor& x);
 kernels::Matrix matrix_of(const at::Tensor& x);
 
 // x as contiguous [rows, last size].
@@ -37,6 +37,6 @@ at::Tensor with_rows_of(const at::Tensor& x, const at::Tensor& rows);
 at::Tensor gradient_like(const at::Tensor& parameter, c10::ArrayRef<float> sums);
 
 // float32 for a narrow x, otherwise x.
-at::Tensor widened(const at::Tensor& x);
+at::Tensor at_least_float32(const at::Tensor& x);
 
 }  // namespace rtrain::ops

@@ -65,9 +65,9 @@ at::Tensor position_scores(const at::Tensor& q, const RelativePositions& relativ
 }
 
 // The CPU draws the mask of the fast path, which has a row for each query and head.
-at::Tensor drop_weights(const at::Tensor& weights, const Layout& queries, double rate) {
+at::Tensor drop_weights(const at::Tensor& weights, const Layout& queries, Dropout settings) {
   const at::Tensor ones = weights.new_ones({queries.rows(), weights.size(1), weights.size(3)});
-  return weights * padded(dropout(ones, {.rate = rate}), queries);
+  return weights * padded(dropout(ones, settings), queries);
 }
 
 at::Tensor padded_attention(const Sequences& queries, const Sequences& keys, const at::Tensor& values,
@@ -76,9 +76,9 @@ at::Tensor padded_attention(const Sequences& queries, const Sequences& keys, con
   const at::Tensor k = padded(keys.values, *keys.layout);
   const at::Tensor v = padded(values, *keys.layout);
   const bool relative = attention.relative.table.defined();
-  const bool own_dropout = attention.dropout > 0 && q.is_cpu();
+  const bool own_dropout = attention.dropout.rate > 0 && q.is_cpu();
   if (attention.causal && !relative && !own_dropout) {
-    return packed(at::scaled_dot_product_attention(q, k, v, {}, attention.dropout, true), *queries.layout);
+    return packed(at::scaled_dot_product_attention(q, k, v, {}, attention.dropout.rate, true), *queries.layout);
   }
 
   const double scale = 1 / std::sqrt(q.size(3));
@@ -87,9 +87,9 @@ at::Tensor padded_attention(const Sequences& queries, const Sequences& keys, con
                                        -std::numeric_limits<double>::infinity());
   const at::Tensor content_q = with_bias(q, attention.relative.bias_u);
   if (!own_dropout) {
-    return packed(at::scaled_dot_product_attention(content_q, k, v, offsets, attention.dropout), *queries.layout);
+    return packed(at::scaled_dot_product_attention(content_q, k, v, offsets, attention.dropout.rate), *queries.layout);
   }
-  const at::Tensor weights = (widened(content_q.matmul(k.mT())) * scale + offsets).softmax(-1);
+  const at::Tensor weights = (at_least_float32(content_q.matmul(k.mT())) * scale + offsets).softmax(-1);
   return packed(drop_weights(weights, *queries.layout, attention.dropout).to(v.scalar_type()).matmul(v),
                 *queries.layout);
 }
@@ -99,7 +99,7 @@ bool suits_variable_length(const Sequences& q, const Sequences& k, const Attenti
   const int64_t head_size = q.values.size(2);
   // On sequences of several lengths, the float32 kernel draws other dropout masks backward than forward.
   const bool has_kernel = at::isReducedFloatingType(q.values.scalar_type()) ||
-                          (q.values.scalar_type() == at::kFloat && attention.dropout == 0);
+                          (q.values.scalar_type() == at::kFloat && attention.dropout.rate == 0);
   return variable_length_enabled && q.values.is_cuda() && has_kernel && !attention.relative.table.defined() &&
          head_size % 8 == 0 && head_size <= 128 && has_no_empty(*q.layout) && has_no_empty(*k.layout);
 }
@@ -112,13 +112,13 @@ at::Tensor variable_length_attention(const Sequences& q, const Sequences& k, con
   const int64_t keys = k.layout->max_length();
   if (v.scalar_type() != at::kFloat) {
     return std::get<0>(at::_flash_attention_forward(q.values, k.values, v, query_starts, key_starts, queries, keys,
-                                                    attention.dropout, attention.causal, false))
+                                                    attention.dropout.rate, attention.causal, false))
         .flatten(1);
   }
   // Flash attention has no float32. This kernel wants a batch of one, and calls the causal mask type 1.
   const auto batch = [](const at::Tensor& x) { return x.contiguous().unsqueeze(0); };
   return std::get<0>(at::_efficient_attention_forward(batch(q.values), batch(k.values), batch(v), {}, query_starts,
-                                                      key_starts, queries, keys, attention.dropout,
+                                                      key_starts, queries, keys, attention.dropout.rate,
                                                       attention.causal ? 1 : 0, needs_gradient({q.values, v})))
       .squeeze(0)
       .flatten(1);
@@ -133,7 +133,7 @@ at::Tensor plain_rotate(const at::Tensor& x, const at::Tensor& positions) {
   const at::Tensor rates =
       (at::arange(0, size, 2, x.options().dtype(at::kDouble)) * (-std::log(10000.0) / static_cast<double>(size))).exp();
   const at::Tensor angles = positions.view({-1, 1, 1}) * rates;
-  const std::vector<at::Tensor> pair = widened(x).unflatten(2, {size / 2, 2}).unbind(3);
+  const std::vector<at::Tensor> pair = at_least_float32(x).unflatten(2, {size / 2, 2}).unbind(3);
   const at::Tensor cos = angles.cos().to(pair[0].scalar_type());
   const at::Tensor sin = angles.sin().to(pair[0].scalar_type());
   return at::stack({pair[0] * cos - pair[1] * sin, pair[0] * sin + pair[1] * cos}, 3).flatten(2).to(x.scalar_type());

@@ -10,7 +10,7 @@ namespace rtrain::ops {
 
 // Over the time axis of [rows, ...].
 Sequences max_pool(const Sequences& x, const Window& window);
-// A window is divided by the number of its real frames, except that with Padding::kSame an even one is divided by its
+// A window is divided by the number of its real frames, except that with Padding::same an even one is divided by its
 // size.
 Sequences average_pool(const Sequences& x, const Window& window);
 

@@ -6,8 +6,8 @@
 #include <cstdlib>
 #include <utility>
 
-#include "kernels/narrow_product.h"
-#include "kernels/product.h"
+#include "kernels/cpu/bfloat16_product.h"
+#include "kernels/cpu/product.h"
 #include "ops/paths.h"
 
 namespace rtrain::ops {
@@ -24,17 +24,17 @@ at::Tensor with_unit_stride(const at::Tensor& x) {
   return x.stride(0) == 1 || x.stride(1) == 1 ? x : x.clone(at::MemoryFormat::Contiguous);
 }
 
-void multiply_narrow(const at::Tensor& result, const at::Tensor& a, const at::Tensor& b, const at::Tensor& start) {
+void multiply_bfloat16(const at::Tensor& result, const at::Tensor& a, const at::Tensor& b, const at::Tensor& start) {
   check_sizes(result, a, b, start);
   const auto factor = [](const at::Tensor& x) {
-    return kernels::NarrowFactor{&x.const_data_ptr<at::BFloat16>()->x, x.stride(0), x.stride(1)};
+    return kernels::Bfloat16Factor{&x.const_data_ptr<at::BFloat16>()->x, x.stride(0), x.stride(1)};
   };
   kernels::multiply(factor(with_unit_stride(a)), factor(with_unit_stride(b)), a.size(1),
                     start.is_same(result) ? matrix_of(result) : kernels::Matrix{values_of(start)}, matrix_of(result));
 }
 
-void multiply_wide(const at::Tensor& result, const at::Tensor& a, const at::Tensor& b, const at::Tensor& start,
-                   Sparse sparse) {
+void multiply_float32(const at::Tensor& result, const at::Tensor& a, const at::Tensor& b, const at::Tensor& start,
+                      Sparse sparse) {
   check_sizes(result, a, b, start);
   const auto factor = [](const at::Tensor& x) {
     return kernels::Factor{x.const_data_ptr<float>(), x.stride(0), x.stride(1)};
@@ -49,9 +49,9 @@ void multiply_wide(const at::Tensor& result, const at::Tensor& a, const at::Tens
   // The sparse kernel computes 64 columns at a time.
   constexpr int64_t kLeastWidth = 128;
   const bool skips = kernels::skipping_zeros_pays();
-  if (skips && sparse == Sparse::kLeft && task.columns >= kLeastWidth) {
+  if (skips && sparse == Sparse::left && task.columns >= kLeastWidth) {
     kernels::multiply_sparse(factor(left), factor(right), task, false);
-  } else if (skips && sparse == Sparse::kRight && task.rows >= kLeastWidth && !start.defined()) {
+  } else if (skips && sparse == Sparse::right && task.rows >= kLeastWidth && !start.defined()) {
     std::swap(task.rows, task.columns);
     kernels::multiply_sparse(factor(right).transposed(), factor(left).transposed(), task, true);
   } else {
@@ -61,18 +61,18 @@ void multiply_wide(const at::Tensor& result, const at::Tensor& a, const at::Tens
 
 // result = start + a * b, where start is undefined, a bias or the result itself.
 void multiply(at::Tensor result, const at::Tensor& a, const at::Tensor& b, const at::Tensor& start,
-              Sparse sparse = Sparse::kNeither) {
+              Sparse sparse = Sparse::neither) {
   const at::ScalarType type = a.scalar_type();
   const bool suits_kernels = takes_fast_path(a) && b.numel() > 0;
   // Without instructions for it, ATen multiplies bfloat16 many times more slowly than float32.
   if (a.is_cpu() && type == at::kBFloat16 && !kernels::multiplies_bfloat16()) {
-    multiply(result, widened(a), widened(b), start, sparse);
+    multiply(result, at_least_float32(a), at_least_float32(b), start, sparse);
   } else if (type == at::kBFloat16 && suits_kernels && !kernels::has_matrix_unit()) {
-    multiply_narrow(result, a, b, start);
+    multiply_bfloat16(result, a, b, start);
   } else if (result.scalar_type() != type) {
     start.is_same(result) ? result.add_(product(a, b)) : result.copy_(product(a, b, start, sparse));
   } else if (type == at::kFloat && suits_kernels && kernels::beats_library()) {
-    multiply_wide(result, a, b, start.defined() ? start.to(type) : start, sparse);
+    multiply_float32(result, a, b, start.defined() ? start.to(type) : start, sparse);
   } else if (start.defined()) {
     at::addmm_out(result, start.to(type), a, b);
   } else {

@@ -7,11 +7,11 @@
 namespace rtrain::ops {
 
 // A hint that half or more of one factor is zeros. Terms with such a zero may be skipped, even if they would be nan.
-enum class Sparse { kNeither, kLeft, kRight };
+enum class Sparse { neither, left, right };
 
 // a * b + bias
 at::Tensor product(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias = {},
-                   Sparse sparse = Sparse::kNeither);
+                   Sparse sparse = Sparse::neither);
 
 // The same, written to `result`, which may be wider than the factors.
 void write_product(const at::Tensor& result, const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias = {});

@@ -12,7 +12,7 @@
 #include "config/config.h"
 #include "formats/format_version.h"
 #include "formats/text_file.h"
-#include "report/metrics_log.h"
+#include "runlog/metrics_log.h"
 
 namespace rtrain {
 namespace {

@@ -9,7 +9,7 @@
 #include "base/path.h"
 #include "base/value.h"
 #include "report/curve.h"
-#include "report/history.h"
+#include "runlog/history.h"
 
 namespace rtrain {
 

@@ -13,7 +13,7 @@ namespace rtrain {
 namespace {
 
 // What ARPA files write for a probability of 0, to base 10.
-constexpr double kNever = -99;
+constexpr double kLog10OfZero = -99;
 
 // Only at spaces and tabs, since words may hold other white space.
 void split_fields(std::string_view line, std::vector<std::string_view>& fields) {
@@ -139,10 +139,10 @@ class ArpaModel::Reader {
 
   float read_score(std::string_view text) const {
     const std::optional<double> score = parse_score(text);
-    if (!score || *score > -kNever) {
+    if (!score || *score > -kLog10OfZero) {
       throw error("expected a logarithm, found '{}'", excerpt(text));
     }
-    return float(std::max(*score, kNever) * std::numbers::ln10);
+    return float(std::max(*score, kLog10OfZero) * std::numbers::ln10);
   }
 
   void add_special_words(std::vector<Ngram>& level) {
@@ -152,7 +152,7 @@ class ArpaModel::Reader {
     for (const char* word : {"<s>", "<unk>"}) {
       const auto id = int32_t(level.size());
       if (model_.words_.emplace(word, id).second) {
-        level.push_back({0, id, float(kNever * std::numbers::ln10), 0});
+        level.push_back({0, id, float(kLog10OfZero * std::numbers::ln10), 0});
       }
     }
   }

@@ -145,9 +145,9 @@ std::unique_ptr<Node> make_ctc_search(const Options& options, NodeBuilder& build
 
 }  // namespace
 
-void register_beam_search_classes(NodeRegistry& registry) {
-  registry.nodes.add("beam_search", maker_of<BeamSearch>());
-  registry.nodes.add("ctc_search", make_ctc_search);
+void register_beam_search_classes(Registry& registry) {
+  registry.add<NodeClass>("beam_search", maker_of<BeamSearch>());
+  registry.add<NodeClass>("ctc_search", make_ctc_search);
 }
 
 }  // namespace rtrain

@@ -4,7 +4,7 @@
 
 namespace rtrain {
 
-void register_search_classes(NodeRegistry& registry) {
+void register_search_classes(Registry& registry) {
   register_beam_search_classes(registry);
   register_prior_classes(registry);
   register_rerank_classes(registry);

@@ -5,6 +5,6 @@
 namespace rtrain {
 
 // Adds every search and the nodes for rescoring.
-void register_search_classes(NodeRegistry& registry);
+void register_search_classes(Registry& registry);
 
 }  // namespace rtrain

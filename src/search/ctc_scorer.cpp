@@ -19,7 +19,7 @@
 namespace rtrain {
 namespace {
 
-constexpr double kNever = -std::numeric_limits<double>::infinity();
+constexpr double kLogZero = -std::numeric_limits<double>::infinity();
 // These keep every factor of that product, and every term, a normal double.
 constexpr double kLeastLogProb = -300;
 constexpr double kLeastLogShare = -350;
@@ -28,7 +28,7 @@ constexpr double kLeastLogShare = -350;
 at::Tensor forward_scores(const at::Tensor& enter, const at::Tensor& stay) {
   const at::Tensor stayed = stay.cumsum(1);
   const at::Tensor entered = (enter.narrow(1, 0, stay.size(1)) - (stayed - stay)).logcumsumexp(1);
-  return at::constant_pad_nd(stayed + entered, {1, 0}, kNever);
+  return at::constant_pad_nd(stayed + entered, {1, 0}, kLogZero);
 }
 
 // All of it is float64. Times count the frames that are used up, from 0 to the batch's longest; what lies beyond a
@@ -57,18 +57,18 @@ class CtcScoring final : public Scoring {
 
   at::Tensor scores() override {
     const at::Tensor over = times_ >= lengths_;
-    at::Tensor scores = start_scores(in_any_.masked_fill(over, kNever));
+    at::Tensor scores = start_scores(in_any_.masked_fill(over, kLogZero));
     if (last_.defined()) {
       // The last label can only start anew after a blank.
       const at::Tensor again = in_blank_ + at::constant_pad_nd(last_scores_, {0, 1}, 0);
-      scores.scatter_(1, last_, again.masked_fill(over, kNever).logsumexp(1, true));
+      scores.scatter_(1, last_, again.masked_fill(over, kLogZero).logsumexp(1, true));
     }
     scores.narrow(1, blank_, 1).copy_(in_any_.gather(1, lengths_));
     extended_ = scores.index_select(1, columns_);
     if (blank_is_a_label_) {
-      extended_.narrow(1, blank_, 1).fill_(kNever);
+      extended_.narrow(1, blank_, 1).fill_(kLogZero);
     }
-    return (extended_ - prefix_).to(at::kFloat).masked_fill_(prefix_ == kNever, kNever);
+    return (extended_ - prefix_).to(at::kFloat).masked_fill_(prefix_ == kLogZero, kLogZero);
   }
 
   void extend(const Extensions& next) override {
@@ -103,7 +103,7 @@ class CtcScoring final : public Scoring {
   at::Tensor start_scores(const at::Tensor& before) const {
     const at::Tensor peak = before.amax(1, true).clamp_min(std::numeric_limits<double>::lowest());
     const at::Tensor log_shares = before - peak;
-    const at::Tensor shares = log_shares.masked_fill(log_shares < kLeastLogShare, kNever).exp();
+    const at::Tensor shares = log_shares.masked_fill(log_shares < kLeastLogShare, kLogZero).exp();
 
     const at::Tensor sums = at::empty({before.size(0), probs_.size(1)}, probs_.options());
     for (auto first = sources_.begin(); first != sources_.end();) {

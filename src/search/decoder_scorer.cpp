@@ -57,7 +57,10 @@ class DecoderScorer final : public Scorer {
         const int64_t size = columns_.size(0);
         return at::full({1, size}, -std::log(double(size)), columns_.options().dtype(at::kFloat));
       }
-      const at::Tensor log_probs = model_.decoder_->step(last_, *state_, context_).log_softmax(1, at::kFloat);
+      const Sequences labels{last_, Layout::make(Lengths(last_.size(0), 1), last_.device())};
+      const at::Tensor log_probs =
+          model_.decoder_->logits(model_.decoder_->advance(labels, *state_, context_), context_)
+              .log_softmax(1, at::kFloat);
       return model_.renumbers_ ? log_probs.index_select(1, columns_) : log_probs;
     }
 

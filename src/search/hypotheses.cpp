@@ -65,7 +65,7 @@ std::vector<std::vector<int32_t>> read_labels(const Sequences& labels) {
   return result;
 }
 
-std::vector<NBestList> read_hypotheses(const Values& values, const std::string& name) {
+std::vector<NBestList> read_hypotheses(const NamedSequences& values, const std::string& name) {
   const Sequences& search = values.at(name);
   std::vector<std::vector<int32_t>> labels = read_labels(search);
   const Array scores = to_array(values.at(name + ".score").values);

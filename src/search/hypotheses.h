@@ -18,7 +18,7 @@ struct Hypothesis {
 using NBestList = std::vector<Hypothesis>;
 
 // The result of the search node `name`, on the host: a list for each sequence of the batch.
-std::vector<NBestList> read_hypotheses(const Values& values, const std::string& name);
+std::vector<NBestList> read_hypotheses(const NamedSequences& values, const std::string& name);
 
 // A part with the weight 0 adds nothing, even if it is infinite.
 double weighted_sum(const std::vector<double>& parts, const std::vector<double>& weights);

@@ -18,10 +18,10 @@ Outputs search_outputs(const std::vector<NBestList>& lists, size_t parts, const 
 // Each sequence's labels, on the host.
 std::vector<std::vector<int32_t>> read_labels(const Sequences& labels);
 
-void register_beam_search_classes(NodeRegistry& registry);
-void register_prior_classes(NodeRegistry& registry);
-void register_rerank_classes(NodeRegistry& registry);
-void register_rescoring_classes(NodeRegistry& registry);
-void register_sampling_classes(NodeRegistry& registry);
+void register_beam_search_classes(Registry& registry);
+void register_prior_classes(Registry& registry);
+void register_rerank_classes(Registry& registry);
+void register_rescoring_classes(Registry& registry);
+void register_sampling_classes(Registry& registry);
 
 }  // namespace rtrain

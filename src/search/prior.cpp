@@ -140,6 +140,8 @@ std::unique_ptr<Scorer> make_length_scorer(const Options&, NodeBuilder&, const A
   return std::make_unique<LabelScorer>(alphabet, [size = alphabet.size] { return std::vector<float>(size, 1); });
 }
 
-void register_prior_classes(NodeRegistry& registry) { registry.nodes.add("subtract_prior", maker_of<SubtractPrior>()); }
+void register_prior_classes(Registry& registry) {
+  registry.add<NodeClass>("subtract_prior", maker_of<SubtractPrior>());
+}
 
 }  // namespace rtrain

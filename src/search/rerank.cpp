@@ -142,6 +142,6 @@ class Rerank final : public Node {
 
 }  // namespace
 
-void register_rerank_classes(NodeRegistry& registry) { registry.nodes.add("rerank", maker_of<Rerank>()); }
+void register_rerank_classes(Registry& registry) { registry.add<NodeClass>("rerank", maker_of<Rerank>()); }
 
 }  // namespace rtrain

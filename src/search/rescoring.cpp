@@ -61,7 +61,7 @@ class Hypotheses final : public Node {
 };
 
 // The sum of the log-probabilities of `target`.
-class SequenceScore final : public Node, public LogitsConsumer {
+class SequenceScore final : public Node, public LogitsConsumer<Outputs> {
  public:
   SequenceScore(const Options& options, NodeBuilder& build) {
     const Spec logits = build.dense_sequence_input("from");
@@ -163,10 +163,10 @@ class CtcScore final : public Node {
 
 }  // namespace
 
-void register_rescoring_classes(NodeRegistry& registry) {
-  registry.nodes.add("hypotheses", maker_of<Hypotheses>());
-  registry.nodes.add("sequence_score", maker_of<SequenceScore>());
-  registry.nodes.add("ctc_score", maker_of<CtcScore>());
+void register_rescoring_classes(Registry& registry) {
+  registry.add<NodeClass>("hypotheses", maker_of<Hypotheses>());
+  registry.add<NodeClass>("sequence_score", maker_of<SequenceScore>());
+  registry.add<NodeClass>("ctc_score", maker_of<CtcScore>());
 }
 
 }  // namespace rtrain

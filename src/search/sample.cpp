@@ -184,6 +184,6 @@ class Sample final : public Node {
 
 }  // namespace
 
-void register_sampling_classes(NodeRegistry& registry) { registry.nodes.add("sample", maker_of<Sample>()); }
+void register_sampling_classes(Registry& registry) { registry.add<NodeClass>("sample", maker_of<Sample>()); }
 
 }  // namespace rtrain

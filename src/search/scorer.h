@@ -63,6 +63,12 @@ class Scorer {
   virtual std::unique_ptr<Scoring> start(const Batch& batch, Context& context) const = 0;
 };
 
+struct ScorerClass {
+  static constexpr std::string_view kName = "scorer";
+  using Maker = std::function<std::unique_ptr<Scorer>(const Options&, NodeBuilder&, const Alphabet&)>;
+  static void add_builtin(Registry& registry);
+};
+
 std::unique_ptr<Scorer> make_decoder_scorer(const Options& options, NodeBuilder& build, const Alphabet& alphabet);
 std::unique_ptr<Scorer> make_ctc_scorer(const Options& options, NodeBuilder& build, const Alphabet& alphabet);
 std::unique_ptr<Scorer> make_ngram_scorer(const Options& options, NodeBuilder& build, const Alphabet& alphabet);

@@ -15,24 +15,20 @@
 namespace rtrain {
 namespace {
 
-using ScorerMaker = std::unique_ptr<Scorer> (*)(const Options&, NodeBuilder&, const Alphabet&);
-
-Registry<ScorerMaker> scorer_classes() {
-  Registry<ScorerMaker> classes;
-  classes.add("decoder", make_decoder_scorer);
-  classes.add("ctc", make_ctc_scorer);
-  classes.add("ngram", make_ngram_scorer);
-  classes.add("prior", make_prior_scorer);
-  classes.add("length", make_length_scorer);
-  return classes;
-}
-
 double weight_option(const Options& options) {
   const std::optional<Setting> weight = options.find("weight");
   return weight ? read_weight(*weight) : 1;
 }
 
 }  // namespace
+
+void ScorerClass::add_builtin(Registry& registry) {
+  registry.add<ScorerClass>("decoder", make_decoder_scorer);
+  registry.add<ScorerClass>("ctc", make_ctc_scorer);
+  registry.add<ScorerClass>("ngram", make_ngram_scorer);
+  registry.add<ScorerClass>("prior", make_prior_scorer);
+  registry.add<ScorerClass>("length", make_length_scorer);
+}
 
 double read_weight(const Setting& setting) {
   const auto weight = setting.as<double>();
@@ -97,14 +93,13 @@ void ScorerSet::add_model(const Options& options, std::unique_ptr<Scorer> scorer
 
 void ScorerSet::add_scorers(const Options& options, NodeBuilder& build, const Alphabet& alphabet,
                             const std::vector<std::string>& taken) {
-  const Registry<ScorerMaker> classes = scorer_classes();
   const Options scorers = options.child_or_empty("scorers");
   for (const std::string& name : scorers.keys()) {
     if (std::ranges::count(names_, name) + std::ranges::count(taken, name) > 0) {
       throw scorers.error(name, "'{}' already names another part of the score; choose another name", name);
     }
     const Options own = scorers.child(name);
-    scorers_.push_back(classes.find(own)(own, build, alphabet));
+    scorers_.push_back(build.registry().find<ScorerClass>(own)(own, build, alphabet));
     names_.push_back(name);
     weights_.push_back(weight_option(own));
     has_scorers_ = true;

@@ -51,7 +51,10 @@ class Stepped final : public Node {
         labels[row] = label;
       }
       state->select(rows);
-      const at::Tensor logits = decoder_->step(to_tensor(Array::of(labels)), *state, context);
+      const at::Tensor logits = decoder_->logits(
+          decoder_->advance({to_tensor(Array::of(labels)), Layout::make(Lengths(labels.size(), 1), at::kCPU)}, *state,
+                            context),
+          context);
       for (const auto& [sequence, row] : row_of) {
         frames[layout.offsets()[sequence] + t] = logits[row];
       }
@@ -70,7 +73,7 @@ network:
   stepped: {class: stepped, from: classes, model: model}
   )" + nodes,
           {{"data", test::dense(3)}, {"classes", test::labels(kLabels)}},
-          [](NodeRegistry& classes) { classes.nodes.add("stepped", maker_of<Stepped>()); }};
+          [](Registry& classes) { classes.add<NodeClass>("stepped", maker_of<Stepped>()); }};
 }
 
 std::string decoder_with(const std::string& options) {
@@ -89,7 +92,7 @@ std::string chain_with(int direction) {
                      direction);
 }
 
-Values batch() {
+NamedSequences batch() {
   return {{"data", test::random_sequences({.lengths = {4, 2, 0, 9, 1}})},
           {"classes", test::random_labels({3, 0, 5, 19, 1}, kLabels)}};
 }
@@ -135,14 +138,14 @@ TEST_CASE("each piece of a nested input attends to its owner's encoder output") 
 pieces: {class: chunk, from: classes, chunk_size: 4, chunk_step: 4}
 out: {class: transformer_decoder, from: pieces, encoder: data, model_dim: 8, num_heads: 2, num_layers: 2})",
                                               {{"data", test::dense(3)}, {"classes", test::labels(kLabels)}});
-  const Values data = batch();
+  const NamedSequences data = batch();
   const Sequences pieces = net.run(data, "pieces");
   const Sequences together = net.run(data, "out");
 
   REQUIRE(pieces.layout->size() == 10);
   for (int64_t i = 0; i < pieces.layout->size(); ++i) {
-    const Values alone = {{"data", data.at("data").select(pieces.layout->nesting().owners[i])},
-                          {"classes", pieces.select(i)}};
+    const NamedSequences alone = {{"data", data.at("data").select(pieces.layout->nesting().owners[i])},
+                                  {"classes", pieces.select(i)}};
     CHECK_THAT(together.select(i), CloseTo(net.run(alone, "out"), 1e-4));
   }
 }

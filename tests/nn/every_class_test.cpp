@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "nn/classes.h"
-#include "nn/functions.h"
+#include "nn/layers/functions.h"
 #include "support/network.h"
 
 // What must hold for every class of node and loss.
@@ -127,13 +127,13 @@ Lengths random_lengths(Rng& rng) {
   return lengths;
 }
 
-Values batch_of(const Lengths& lengths, const Lengths& source_lengths, uint64_t seed) {
+NamedSequences batch_of(const Lengths& lengths, const Lengths& source_lengths, uint64_t seed) {
   return {{"data", test::random_sequences({.lengths = lengths, .dim = kDim, .seed = seed})},
           {"classes", test::random_labels(lengths, kLabels, seed)},
           {"source", test::random_labels(source_lengths, kLabels, seed + 1)}};
 }
 
-Values random_batch(uint64_t seed) {
+NamedSequences random_batch(uint64_t seed) {
   Rng rng(seed);
   const Lengths lengths = random_lengths(rng);
   return batch_of(lengths, random_lengths(rng), seed);
@@ -174,7 +174,7 @@ void check_finite_gradients(const test::TestNetwork& net, const at::Tensor& resu
 }
 
 TEST_CASE("every class of node and loss has an example here") {
-  NodeRegistry classes;
+  Registry classes;
   register_nn_classes(classes);
   const auto check_covered = [](const std::vector<std::string>& names, const std::vector<Example>& examples) {
     for (const std::string& name : names) {
@@ -182,8 +182,8 @@ TEST_CASE("every class of node and loss has an example here") {
       CHECK(std::ranges::count(examples, name, &Example::class_name) > 0);
     }
   };
-  check_covered(classes.nodes.names(), node_examples());
-  check_covered(classes.losses.names(), loss_examples());
+  check_covered(classes.names<NodeClass>(), node_examples());
+  check_covered(classes.names<LossClass>(), loss_examples());
 }
 
 TEST_CASE("a node gives a sequence the same result alone and in any batch") {
@@ -193,7 +193,7 @@ TEST_CASE("a node gives a sequence the same result alone and in any batch") {
   const c10::NoGradGuard evaluation;
 
   for (const uint64_t seed : {1, 2, 3}) {
-    const Values batch = random_batch(seed);
+    const NamedSequences batch = random_batch(seed);
     const Sequences together = net.run(batch, "out");
     for (int64_t i = 0; i < batch.at("data").layout->size(); ++i) {
       CAPTURE(seed, i);
@@ -207,7 +207,7 @@ TEST_CASE("a batch's loss is the sum of those of its sequences") {
   const uint64_t seed = GENERATE(1, 2, 3);
   CAPTURE(example.class_name, example.options, seed);
   const test::TestNetwork net = build(example, true);
-  const Values batch = random_batch(seed);
+  const NamedSequences batch = random_batch(seed);
 
   LossValue rest = net.losses(batch).at(0);
   CHECK(rest.sum.item<double>() > 0);
@@ -226,7 +226,7 @@ TEST_CASE("a node trains in both precisions, also on a batch without any frame")
   const test::TestNetwork net = build(example, false);
 
   for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {
-    for (const Values& batch : {random_batch(4), batch_of({0, 0}, {0, 0}, 4)}) {
+    for (const NamedSequences& batch : {random_batch(4), batch_of({0, 0}, {0, 0}, 4)}) {
       CAPTURE(type, batch.at("data").layout->rows());
       const Sequences result = net.run(batch, "out", context_for(type, true));
       CHECK(result.values.size(0) == result.layout->rows());
@@ -237,7 +237,7 @@ TEST_CASE("a node trains in both precisions, also on a batch without any frame")
 }
 
 TEST_CASE("bfloat16 gives nearly the results of float32") {
-  const Values batch = random_batch(5);
+  const NamedSequences batch = random_batch(5);
 
   SECTION("nodes") {
     const Example example = GENERATE(from_range(node_examples()));

@@ -1,4 +1,3 @@
-#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/tensor.h>
 
@@ -21,7 +20,7 @@ Sequences whole_numbers(const std::vector<int64_t>& values, const Lengths& lengt
   return {at::tensor(values), Layout::make(lengths, at::kCPU)};
 }
 
-Values batch() {
+NamedSequences batch() {
   return {{"a", whole_numbers({2, 0, 2, 1, 3}, {3, 2})},
           {"b", whole_numbers({1, 0, 2}, {3, 0})},
           {"data", test::random_sequences({.lengths = {3, 2}})}};
@@ -100,7 +99,7 @@ network:
 losses:
   ce: {class: cross_entropy, from: pooled, target: speaker})",
                               {{"data", test::dense(3)}, {"speaker", test::labels(3)}});
-  const Values data = {{"data", batch().at("data")}, {"speaker", whole_numbers({2, 0}, {1, 1})}};
+  const NamedSequences data = {{"data", batch().at("data")}, {"speaker", whole_numbers({2, 0}, {1, 1})}};
   const at::Tensor scores = net.run(data, "pooled").values.log_softmax(1);
   const LossValue loss = net.losses(data).at(0);
 
@@ -117,8 +116,7 @@ network:
         dropout: 0.5, att_dropout: 0, input_dropout: 0}})",
                                           broadcast),
                               {{"a", test::labels(4)}});
-  const Values twins = {{"a", whole_numbers({1, 1}, {1, 1})}};
-  at::Generator(at::detail::getDefaultCPUGenerator()).set_current_seed(1);
+  const NamedSequences twins = {{"a", whole_numbers({1, 1}, {1, 1})}};
   Context context;
   context.training = true;
   const at::Tensor trained = net.run(twins, "out", context).values;

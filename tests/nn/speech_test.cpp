@@ -28,7 +28,7 @@ Context training(int64_t step = 0) {
   return context;
 }
 
-Results run_in(const test::TestNetwork& net, bool with_losses, const Values& data, Context& context) {
+Results run_in(const test::TestNetwork& net, bool with_losses, const NamedSequences& data, Context& context) {
   return net->run(net->plan(with_losses, {"out"}), data, context);
 }
 
@@ -63,7 +63,7 @@ network:
   average: {class: pool, from: data, mode: avg, pool_size: 2, padding: same}
 )",
                               {{"data", test::dense(1)}});
-  const Values data{{"data", one_feature({1, 2, 3, 4, 5, 6, 7}, {4, 3})}};
+  const NamedSequences data{{"data", one_feature({1, 2, 3, 4, 5, 6, 7}, {4, 3})}};
   CHECK_THAT(net.run(data, "skipping"), test::CloseTo(one_feature({2, 4, 5, 7}, {2, 2})));
   CHECK_THAT(net.run(data, "average"), test::CloseTo(one_feature({1.5, 3.5, 5.5, 7}, {2, 2})));
 }
@@ -145,8 +145,8 @@ TEST_CASE("a sequence too short for its CTC target is named, adds 0, and its lab
       "network: {out: {class: linear, from: data, out_dim: 2}}\n"
       "losses: {ctc: {class: ctc, from: out, target: classes}}",
       {{"data", test::dense(3)}, {"classes", test::labels(1)}});
-  const Values batch{{"data", test::random_sequences({.lengths = {3, 2}})},
-                     {"classes", test::random_labels({2, 2}, 1)}};
+  const NamedSequences batch{{"data", test::random_sequences({.lengths = {3, 2}})},
+                             {"classes", test::random_labels({2, 2}, 1)}};
   Context context;
   const LossValue loss = run_in(net, true, batch, context).losses.at(0);
 
@@ -178,7 +178,7 @@ out:
 
 TEST_CASE("a Conformer gives the same on every path, and its last layer is its output") {
   const auto net = test::network(kConformer, {{"data", test::dense(1)}});
-  const Values audio{{"data", test::random_sequences({.lengths = {200, 0, 10, 9, 77}, .dim = 1})}};
+  const NamedSequences audio{{"data", test::random_sequences({.lengths = {200, 0, 10, 9, 77}, .dim = 1})}};
   const Sequences fast = net.run(audio, "out", training());
   CHECK(fast.layout->lengths() == Lengths{12, 0, 1, 0, 5});
   CHECK_THAT(net.run(audio, "out.layers.1", training()), test::CloseTo(fast));
@@ -194,7 +194,7 @@ TEST_CASE("a Conformer gives the same on every path, and its last layer is its o
 
 TEST_CASE("a Conformer takes a batch without frames") {
   const auto net = test::network(kConformer, {{"data", test::dense(1)}});
-  const Values audio{{"data", test::random_sequences({.lengths = {3, 0}, .dim = 1})}};
+  const NamedSequences audio{{"data", test::random_sequences({.lengths = {3, 0}, .dim = 1})}};
   CHECK(net.run(audio, "out", training()).values.sizes() == at::IntArrayRef{0, 8});
 }
 

@@ -58,7 +58,6 @@ Tensors result_and_gradients(const Operation& operation, const Tensors& inputs) 
   Tensors leaves(inputs.size());
   std::ranges::transform(inputs, leaves.begin(),
                          [](const at::Tensor& x) { return x.defined() ? x.clone().requires_grad_() : x; });
-  seed_torch(7);
   const at::Tensor result = operation(leaves);
   seed_torch(8);
   (result * normal(result.sizes())).sum().backward();
@@ -72,7 +71,7 @@ Tensors result_and_gradients(const Operation& operation, const Tensors& inputs) 
   return all;
 }
 
-void check_against_plain(const Operation& operation, const Tensors& inputs, size_t narrow_inputs) {
+void check_against_plain(const Operation& operation, const Tensors& inputs, size_t bfloat16_inputs) {
   const Threads one(1);
   const Tensors expected = on_plain_paths(operation, inputs);
   const Tensors fast = result_and_gradients(operation, inputs);
@@ -87,13 +86,12 @@ void check_against_plain(const Operation& operation, const Tensors& inputs, size
   {
     INFO("without gradients");
     const at::NoGradGuard no_grad;
-    seed_torch(7);
     check_close({operation(inputs)}, {fast[0]}, 0);
   }
   INFO("in bfloat16");
-  const Tensors narrow = with_first_as(at::kBFloat16, narrow_inputs, inputs);
+  const Tensors narrow = with_first_as(at::kBFloat16, bfloat16_inputs, inputs);
   const Tensors narrow_fast = result_and_gradients(operation, narrow);
-  check_close(narrow_fast, on_plain_paths(operation, with_first_as(at::kFloat, narrow_inputs, narrow)), 0.03);
+  check_close(narrow_fast, on_plain_paths(operation, with_first_as(at::kFloat, bfloat16_inputs, narrow)), 0.03);
   CHECK(narrow_fast[0].scalar_type() == on_plain_paths(operation, narrow)[0].scalar_type());
 }
 

@@ -27,15 +27,15 @@ TEST_CASE("activations match the plain path, alone and gated") {
   const Activation activation = ops::activations().at(name);
   seed_torch(1);
   check_against_plain([&](const Tensors& t) { return ops::activate(t[0], activation); }, {normal({3, 301, 21}, 3)}, 1);
-  check_against_plain([&](const Tensors& t) { return ops::activate_gated(t[0], activation, Activation::kSigmoid); },
+  check_against_plain([&](const Tensors& t) { return ops::activate_gated(t[0], activation, Activation::sigmoid); },
                       {normal({9, 26}, 3)}, 1);
-  check_against_plain([&](const Tensors& t) { return ops::activate_gated(t[0], Activation::kSwish, activation); },
+  check_against_plain([&](const Tensors& t) { return ops::activate_gated(t[0], Activation::swish, activation); },
                       {normal({9, 6}, 3)}, 1);
 }
 
 TEST_CASE("activations are accurate from tiny to huge inputs, and keep nan") {
-  const auto activation = GENERATE(Activation::kRelu, Activation::kReluSquare, Activation::kGelu, Activation::kSwish,
-                                   Activation::kSigmoid, Activation::kTanh);
+  const auto activation = GENERATE(Activation::relu, Activation::relu_square, Activation::gelu, Activation::swish,
+                                   Activation::sigmoid, Activation::tanh);
   const double range = GENERATE(1e-3, 0.3, 10.0, 200.0, 1e15);
   CAPTURE(activation, range);
   const at::Tensor x = at::linspace(-range, range, 2001);

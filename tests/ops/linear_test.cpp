@@ -1,4 +1,5 @@
 #include "ops/linear.h"
+#include "ops/labels.h"
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/ones.h>
@@ -50,8 +51,8 @@ TEST_CASE("a linear layer takes any leading sizes, and no rows at all") {
 }
 
 TEST_CASE("a feed-forward block matches the plain path, also when it leaves out dropped units") {
-  const auto activation = GENERATE(Activation::kRelu, Activation::kSwish, Activation::kElu);
-  const auto gate = GENERATE(std::optional<Activation>(), std::optional(Activation::kSigmoid));
+  const auto activation = GENERATE(Activation::relu, Activation::swish, Activation::elu);
+  const auto gate = GENERATE(std::optional<Activation>(), std::optional(Activation::sigmoid));
   const auto dropout =
       GENERATE(ops::Dropout{}, ops::Dropout{0.4, false}, ops::Dropout{0.4, true}, ops::Dropout{1, true});
   CAPTURE(activation, gate.has_value(), dropout.rate, dropout.shared_by_rows);

@@ -1,4 +1,4 @@
-#include "kernels/product.h"
+#include "kernels/cpu/product.h"
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/randint.h>
@@ -7,7 +7,7 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <cmath>
 
-#include "kernels/narrow_product.h"
+#include "kernels/cpu/bfloat16_product.h"
 #include "ops/both_paths.h"
 #include "ops/paths.h"
 #include "ops/product.h"
@@ -89,7 +89,7 @@ TEST_CASE("the bfloat16 product sums in float32 and rounds once, at every edge o
   at::Tensor result = surroundings.narrow(0, 0, rows).narrow(1, 0, columns);
   const auto multiply = [&](kernels::Matrix start) {
     const auto factor = [](const at::Tensor& x) {
-      return kernels::NarrowFactor{&x.const_data_ptr<at::BFloat16>()->x, x.stride(0), x.stride(1)};
+      return kernels::Bfloat16Factor{&x.const_data_ptr<at::BFloat16>()->x, x.stride(0), x.stride(1)};
     };
     kernels::multiply(factor(a), factor(b), a.size(1), start, ops::matrix_of(result));
     return result;

@@ -24,7 +24,7 @@ TEST_CASE("self-attention matches the plain path") {
   const auto [causal, rotary, dropout] =
       GENERATE(table<bool, bool, double>({{false, false, 0}, {true, false, 0}, {false, true, 0.3}, {true, true, 0.3}}));
   CAPTURE(layout->rows(), size, causal, rotary, dropout);
-  const ops::Attention attention{kHeads, dropout, causal, rotary};
+  const ops::Attention attention{kHeads, {dropout}, causal, rotary};
   seed_torch(1);
   check_against_plain([&](const Tensors& t) { return ops::self_attention({t[0], layout}, attention); },
                       {normal({layout->rows(), kHeads * 3 * size})}, 1);
@@ -37,7 +37,7 @@ TEST_CASE("attention with relative positions matches the plain path") {
       GENERATE(table<int64_t, bool, double>({{kHeads, true, 0.2}, {1, true, 0}, {kHeads, false, 0}}));
   const int64_t spare = GENERATE(0, 3);
   CAPTURE(layout->rows(), size, table_heads, with_bias, spare);
-  const ops::Attention settings{kHeads, dropout};
+  const ops::Attention settings{kHeads, {dropout}};
   seed_torch(2);
   check_against_plain(
       [&](const Tensors& t) {
@@ -58,7 +58,7 @@ TEST_CASE("cross-attention matches the plain path, and gives zeros without keys"
   seed_torch(3);
   const Tensors inputs = {normal({queries->rows(), kHeads * 12}), normal({keys->rows(), kHeads * 24})};
   const Operation attend = [&](const Tensors& t) {
-    return ops::cross_attention({t[0], queries}, {t[1], keys}, {kHeads, dropout});
+    return ops::cross_attention({t[0], queries}, {t[1], keys}, {kHeads, {dropout}});
   };
   check_against_plain(attend, inputs, 2);
   CHECK(attend(inputs).narrow(0, 0, 3).count_nonzero().item<int64_t>() == 0);
@@ -77,7 +77,7 @@ TEST_CASE("a nan stays in its own sequence") {
     CHECK(all[1].narrow(0, 29, 3).isfinite().all().item<bool>());
   };
   check_rows([&](const Tensors& t) { return ops::self_attention({t[0], layout}, {.heads = 1, .relative = {table}}); });
-  check_rows([&](const Tensors& t) { return ops::lstm({t[0], layout}, {normal({20, 18}), normal({20, 5})}, 1); });
+  check_rows([&](const Tensors& t) { return ops::lstm({t[0], layout}, {{normal({18, 20})}, {normal({5, 20})}}, 1); });
 }
 
 TEST_CASE("attention step by step equals causal attention") {
@@ -103,15 +103,16 @@ TEST_CASE("an LSTM matches the plain path in both directions") {
   const int64_t direction = GENERATE(1, -1);
   CAPTURE(layout->rows(), size, direction);
   seed_torch(6);
-  check_against_plain([&](const Tensors& t) { return ops::lstm({t[0], layout}, {t[1], t[2], t[3]}, direction); },
-                      {normal({layout->rows(), 6}), normal({4 * size, 6}, 0.5), normal({4 * size, size}, 0.15),
-                       direction > 0 ? normal({4 * size}) : at::Tensor()},
-                      3);
+  check_against_plain(
+      [&](const Tensors& t) { return ops::lstm({t[0], layout}, {{t[1], t[3], true}, {t[2], {}, true}}, direction); },
+      {normal({layout->rows(), 6}), normal({4 * size, 6}, 0.5), normal({4 * size, size}, 0.15),
+       direction > 0 ? normal({4 * size}) : at::Tensor()},
+      3);
 }
 
 TEST_CASE("an LSTM step by step equals the whole sequence") {
   seed_torch(7);
-  const ops::LstmWeights weights{normal({20, 3}), normal({20, 5}), normal({20})};
+  const ops::LstmWeights weights{{normal({3, 20}), normal({20})}, {normal({5, 20})}};
   const at::Tensor x = normal({2, 4, 3});
   ops::LstmState state{x.new_zeros({2, 5}), x.new_zeros({2, 5})};
   Tensors steps;

@@ -56,15 +56,15 @@ TEST_CASE("the fast image convolution agrees with the plain one") {
     Activation activation;
   };
   const Case shape = GENERATE(
-      Case{11, 1, 5, {3}, {3}, 2, Activation::kRelu}, Case{20, 32, 16, {3, 2}, {3}, 1, Activation::kRelu},
-      Case{7, 19, 21, {2, 3}, {3}, 3, Activation::kIdentity}, Case{9, 3, 33, {5, 2}, {4, 2}, 4, Activation::kRelu},
-      Case{8, 2, 3, {1, 3}, {1, 3}, 1, Activation::kIdentity},
-      Case{6, 9, 2, {3, 2, 3}, {2, 1, 2}, 1, Activation::kSquare});
-  const Padding padding = GENERATE(Padding::kValid, Padding::kSame, Padding::kTightSame);
+      Case{11, 1, 5, {3}, {3}, 2, Activation::relu}, Case{20, 32, 16, {3, 2}, {3}, 1, Activation::relu},
+      Case{7, 19, 21, {2, 3}, {3}, 3, Activation::identity}, Case{9, 3, 33, {5, 2}, {4, 2}, 4, Activation::relu},
+      Case{8, 2, 3, {1, 3}, {1, 3}, 1, Activation::identity},
+      Case{6, 9, 2, {3, 2, 3}, {2, 1, 2}, 1, Activation::square});
+  const Padding padding = GENERATE(Padding::valid, Padding::same, Padding::tight_same);
   CAPTURE(shape.features, padding);
   const LayoutPtr layout = layout_of({7, 0, 1, 2, 131, 4});
   ImageConvolution convolution{
-      {}, {}, shape.time, shape.feature, shape.activation, {shape.pool, shape.pool, 1, Padding::kSame}};
+      {}, {}, shape.time, shape.feature, shape.activation, {shape.pool, shape.pool, 1, Padding::same}};
   convolution.time.padding = convolution.feature.padding = padding;
 
   check_against_plain(
@@ -82,7 +82,7 @@ TEST_CASE("the fast convolutions over time agree with the plain one") {
   test::seed_torch(1);
   const int64_t channels = GENERATE(3, 19);
   const bool depthwise = GENERATE(true, false);
-  const Window window{.size = GENERATE(1, 4, 31), .padding = GENERATE(Padding::kValid, Padding::kSame)};
+  const Window window{.size = GENERATE(1, 4, 31), .padding = GENERATE(Padding::valid, Padding::same)};
   CAPTURE(channels, depthwise, window.size, window.padding);
   const LayoutPtr layout = layout_of({9, 0, 1, 210, 3});
 
@@ -114,11 +114,11 @@ TEST_CASE("a NaN passes through convolution, ReLU and pooling, and stays in its 
   const int64_t channels = GENERATE(1, 16);
   const at::Tensor x = normal({9, 8, channels});
   x[4][5][0] = kNan;
-  const Window three{.size = 3, .padding = Padding::kSame};
+  const Window three{.size = 3, .padding = Padding::same};
   on_both_paths([&] {
     const Sequences y =
         convolve_image({x, layout_of({4, 1, 4})},
-                       {normal({3, channels, 3, 3}), {}, three, three, Activation::kRelu, {2, 2, 1, Padding::kSame}});
+                       {normal({3, channels, 3, 3}), {}, three, three, Activation::relu, {2, 2, 1, Padding::same}});
     CHECK(y.values[4].narrow(0, 2, 2).isnan().all().item<bool>());
     CHECK(y.select(0).values.isfinite().all().item<bool>());
     CHECK(y.select(2).values.isfinite().all().item<bool>());

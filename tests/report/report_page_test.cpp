@@ -7,8 +7,8 @@
 
 #include "base/json.h"
 #include "report/chart.h"
-#include "report/tensorboard.h"
 #include "report/word_diff.h"
+#include "runlog/tensorboard.h"
 #include "support/scratch_folder.h"
 
 namespace rtrain {

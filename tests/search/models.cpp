@@ -87,11 +87,11 @@ std::vector<Labels> all_sequences(int32_t first, size_t max_length) {
 TinyModels::TinyModels(const std::string& nodes)
     : network_(config_of(nodes, folder_), data_specs(), register_search_classes) {}
 
-Values TinyModels::batch(const Lengths& sources, const std::vector<Labels>& list) {
+NamedSequences TinyModels::batch(const Lengths& sources, const std::vector<Labels>& list) {
   return batch_of_lists(sources, std::vector(sources.size(), list));
 }
 
-Values TinyModels::batch_of_lists(const Lengths& sources, const std::vector<std::vector<Labels>>& lists) {
+NamedSequences TinyModels::batch_of_lists(const Lengths& sources, const std::vector<std::vector<Labels>>& lists) {
   std::vector<Labels> flat(lists.size());
   std::vector<Labels> lengths(lists.size());
   for (size_t i = 0; i < lists.size(); ++i) {
@@ -108,7 +108,7 @@ Values TinyModels::batch_of_lists(const Lengths& sources, const std::vector<std:
           {"scores", lens.with_values(-lens.values.to(at::kFloat))}};
 }
 
-std::vector<NBestList> TinyModels::search(const Values& batch, const std::string& name, uint64_t seed) const {
+std::vector<NBestList> TinyModels::search(const NamedSequences& batch, const std::string& name, uint64_t seed) const {
   Context context;
   context.rng = Rng(seed);
   return read_hypotheses(network_->run(network_->plan(false, {name}), batch, context).values, name);

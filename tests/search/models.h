@@ -25,11 +25,11 @@ class TinyModels {
   explicit TinyModels(const std::string& nodes);
 
   // A batch with sources of these lengths, and the same list of hypotheses for each.
-  static Values batch(const Lengths& sources, const std::vector<Labels>& list = {{}});
+  static NamedSequences batch(const Lengths& sources, const std::vector<Labels>& list = {{}});
   // The same with a list for each source.
-  static Values batch_of_lists(const Lengths& sources, const std::vector<std::vector<Labels>>& lists);
+  static NamedSequences batch_of_lists(const Lengths& sources, const std::vector<std::vector<Labels>>& lists);
 
-  std::vector<NBestList> search(const Values& batch, const std::string& name = "out", uint64_t seed = 0) const;
+  std::vector<NBestList> search(const NamedSequences& batch, const std::string& name = "out", uint64_t seed = 0) const;
 
   const ScratchFolder& folder() const { return folder_; }
   const TestNetwork& network() const { return network_; }

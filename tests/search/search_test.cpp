@@ -86,7 +86,7 @@ out: {{class: beam_search, from: decoder, vocab_of: flat, beam_size: 99, max_seq
        length_normalization_exponent: {}}}
 all: {{class: rerank, from: hyps, weights: {{decoder_score: 1}}}})",
                                       exponent));
-  const Values batch = TinyModels::batch(kSources, all_sequences(1, 3));
+  const NamedSequences batch = TinyModels::batch(kSources, all_sequences(1, 3));
   const auto found = models.search(batch);
   const auto all = models.search(batch, "all");
   for (size_t i = 0; i < kSources.size(); ++i) {
@@ -99,7 +99,7 @@ all: {{class: rerank, from: hyps, weights: {{decoder_score: 1}}}})",
 TEST_CASE("a wide beam search with every kind of scorer is an exhaustive one") {
   const TinyModels models(search_with_scorers("beam_search", "decoder", 99) + "  max_seq_len: source_len + 1" +
                           rerank_by_all("decoder_score"));
-  const Values batch = TinyModels::batch(kSources, all_sequences(1, 4));
+  const NamedSequences batch = TinyModels::batch(kSources, all_sequences(1, 4));
   const auto found = models.search(batch);
   const auto all = models.search(batch, "all");
   for (size_t i = 0; i < kSources.size(); ++i) {
@@ -110,7 +110,7 @@ TEST_CASE("a wide beam search with every kind of scorer is an exhaustive one") {
 TEST_CASE("a wide CTC search with every kind of scorer is an exhaustive one") {
   const TinyModels models(search_with_scorers("ctc_search", "ctc0", 99) + "  blank_index: 0" +
                           rerank_by_all("ctc0_score"));
-  const Values batch = TinyModels::batch(kSources, all_sequences(1, 4));
+  const NamedSequences batch = TinyModels::batch(kSources, all_sequences(1, 4));
   const auto found = models.search(batch);
   const auto all = models.search(batch, "all");
   for (size_t i = 0; i < kSources.size(); ++i) {
@@ -120,7 +120,7 @@ TEST_CASE("a wide CTC search with every kind of scorer is an exhaustive one") {
 
 TEST_CASE("a wide CTC search sums over all paths") {
   const TinyModels models("out: {class: ctc_search, from: ctc, beam_size: 99}");
-  const Values batch = TinyModels::batch({4});
+  const NamedSequences batch = TinyModels::batch({4});
   const Array probs = to_array(models.network().run(batch, "ctc").values.detach().softmax(1));
 
   std::map<Labels, double> sums;
@@ -165,7 +165,7 @@ again: {class: ctc_score, from: ctc, target: found}
 by_nodes: {class: rerank, from: found, weights: {again: 1, first.scores.lm: 1}}
 by_scorers: {class: rerank, from: first, vocab_of: flat,
              scorers: {ctc: {class: ctc, from: ctc}, lm: {class: decoder, from: lm}}})");
-  const Values batch = TinyModels::batch(kSources);
+  const NamedSequences batch = TinyModels::batch(kSources);
   const auto first = models.search(batch, "first");
   const auto reranked = models.search(batch, GENERATE("by_nodes", "by_scorers"));
   for (size_t i = 0; i < kSources.size(); ++i) {
@@ -203,7 +203,7 @@ TEST_CASE("a source gets the same list alone and in a batch") {
       "out: {class: rerank, from: hyps, weights: {scores: 1, decoder_score: 1, ctc_score: 0, rnn_score: 1}}",
       "out: {class: sample, from: decoder, prompt: flat, vocab_of: flat, top_k: 1, max_seq_len: 4}",
   })));
-  const Values batch = TinyModels::batch_of_lists(
+  const NamedSequences batch = TinyModels::batch_of_lists(
       {7, 0, 1, 4, 2}, {{{1, 2, 2}, {}, {2}}, {{}}, {{1}, {2, 1}}, {}, {{2}, {1}, {1, 1}, {2, 1, 2, 1}}});
   const auto together = models.search(batch);
   for (int i = 0; i < 5; ++i) {
@@ -280,14 +280,14 @@ TEST_CASE("a search that cannot work is refused when it is built") {
 
 TEST_CASE("lengths that do not fit the joined hypotheses fail the run") {
   const TinyModels models("out: {class: rerank, from: hyps, weights: {scores: 1}}");
-  Values batch = TinyModels::batch({1}, {{1, 2}, {1}});
+  NamedSequences batch = TinyModels::batch({1}, {{1, 2}, {1}});
   batch["lens"] = sequences_of({{2, 2}});
   CHECK_THROWS_WITH(models.search(batch), ContainsSubstring("adds up to 4, but `from` has 3"));
 }
 
 TEST_CASE("a model that gives nan fails the search") {
   const TinyModels models("out: {class: ctc_search, from: ctc, beam_size: 2}");
-  const Values batch = TinyModels::batch({3});
+  const NamedSequences batch = TinyModels::batch({3});
   batch.at("data").values[1].fill_(NAN);
   CHECK_THROWS_WITH(models.search(batch), ContainsSubstring("nan"));
 }
@@ -297,7 +297,7 @@ TEST_CASE("samples follow the model's distribution") {
   const TinyModels models(R"(
 out: {class: sample, from: rnn, vocab_of: flat, num_samples: 4000, max_seq_len: 3}
 all: {class: rerank, from: hyps, weights: {rnn_score: 1}})");
-  const Values batch = TinyModels::batch({1}, all_sequences(1, 2));
+  const NamedSequences batch = TinyModels::batch({1}, all_sequences(1, 2));
   const NBestList samples = models.search(batch)[0];
   const NBestList all = models.search(batch, "all")[0];
   for (const Hypothesis& expected : all) {

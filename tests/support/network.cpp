@@ -24,7 +24,7 @@ void randomize(const Network& network) {
     at::Tensor& value = named.parameter->value;
     const at::Tensor noise = 0.2 * at::randn(value.sizes(), generator(Rng(0).derive(named.name).next()));
     value.add_(named.parameter->is_buffer ? noise.abs() : noise);
-    value.set_requires_grad(named.trainable);
+    value.set_requires_grad(named.parameter->trainable);
   }
 }
 
@@ -40,8 +40,8 @@ Sequences random_labels(const Lengths& lengths, int64_t classes, uint64_t seed) 
   return {at::randint(classes, {layout->rows()}, generator(seed), at::kLong), layout};
 }
 
-Values select(const Values& batch, int64_t index) {
-  Values result;
+NamedSequences select(const NamedSequences& batch, int64_t index) {
+  NamedSequences result;
   for (const auto& [key, sequences] : batch) {
     result.emplace(key, sequences.select(index));
   }
@@ -49,8 +49,8 @@ Values select(const Values& batch, int64_t index) {
 }
 
 TestNetwork::TestNetwork(const std::string& config, const Specs& data,
-                         const std::function<void(NodeRegistry&)>& more_classes) {
-  NodeRegistry classes;
+                         const std::function<void(Registry&)>& more_classes) {
+  Registry classes;
   register_nn_classes(classes);
   if (more_classes) {
     more_classes(classes);
@@ -60,7 +60,8 @@ TestNetwork::TestNetwork(const std::string& config, const Specs& data,
     return data.contains(key) ? data.at(key).classes_or_dim() : std::nullopt;
   });
   network_ = std::make_shared<Network>(parsed.root(), data, classes);
-  network_->allocate(at::kCPU, 1);
+  network_->place(at::kCPU, at::kFloat, Network::Use::training);
+  network_->initialize_missing(1);
   randomize(*network_);
 }
 
@@ -72,11 +73,11 @@ at::Tensor& TestNetwork::parameter(const std::string& name) const {
   return found->parameter->value;
 }
 
-Sequences TestNetwork::run(const Values& data, const std::string& name, Context context) const {
+Sequences TestNetwork::run(const NamedSequences& data, const std::string& name, Context context) const {
   return network_->run(network_->plan(false, {name}), data, context).values.at(name);
 }
 
-std::vector<LossValue> TestNetwork::losses(const Values& data, Context context) const {
+std::vector<LossValue> TestNetwork::losses(const NamedSequences& data, Context context) const {
   return network_->run(network_->plan(true, {}), data, context).losses;
 }
 

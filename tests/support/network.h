@@ -26,14 +26,13 @@ Sequences random_sequences(const RandomSequences& wanted);
 // int64 [rows], each from 0 to below `classes`.
 Sequences random_labels(const Lengths& lengths, int64_t classes, uint64_t seed = 1);
 // Sequence `index` of each key, as a batch of one.
-Values select(const Values& batch, int64_t index);
+NamedSequences select(const NamedSequences& batch, int64_t index);
 
 // An allocated network on the CPU. Its parameters are all random, biases too, and require gradients.
 class TestNetwork {
  public:
   // `config` is a whole config. `more_classes` adds to those of register_nn_classes.
-  TestNetwork(const std::string& config, const Specs& data,
-              const std::function<void(NodeRegistry&)>& more_classes = {});
+  TestNetwork(const std::string& config, const Specs& data, const std::function<void(Registry&)>& more_classes = {});
 
   Network& operator*() const { return *network_; }
   Network* operator->() const { return network_.get(); }
@@ -41,8 +40,8 @@ class TestNetwork {
 
   // The node `out` for the key `data`, in evaluation.
   Sequences run(const Sequences& data) const { return run({{"data", data}}, "out"); }
-  Sequences run(const Values& data, const std::string& name, Context context = {}) const;
-  std::vector<LossValue> losses(const Values& data, Context context = {}) const;
+  Sequences run(const NamedSequences& data, const std::string& name, Context context = {}) const;
+  std::vector<LossValue> losses(const NamedSequences& data, Context context = {}) const;
 
  private:
   std::shared_ptr<Network> network_;

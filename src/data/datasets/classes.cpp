@@ -6,31 +6,28 @@
 #include "config/registry.h"
 
 namespace rtrain {
-namespace datasets {
-namespace {
 
-Registry<Maker*> all_classes() {
-  Registry<Maker*> classes;
-  classes.add("CombinedDataset", make_combined);
-  classes.add("ConcatDataset", make_concat);
-  classes.add("ConcatSeqsDataset", make_concat_seqs);
-  classes.add("DistributeFilesDataset", make_distribute_files);
-  classes.add("HDFDataset", make_hdf);
-  classes.add("LmDataset", make_lm);
-  classes.add("ManifestDataset", make_manifest);
-  classes.add("MetaDataset", make_meta);
-  classes.add("MultiProcDataset", make_multi_proc);
-  classes.add("OggZipDataset", make_ogg_zip);
-  classes.add("StaticDataset", make_static);
-  classes.add("Task12AXDataset", make_task_12ax);
-  classes.add("TextDictDataset", make_text_dict);
-  classes.add("TextWindowsDataset", make_text_windows);
-  classes.add("TranslationDataset", make_translation);
-  classes.add("VariableDataset", make_variable);
-  return classes;
+void DatasetClass::add_builtin(Registry& registry) {
+  using namespace datasets;
+  registry.add<DatasetClass>("CombinedDataset", make_combined);
+  registry.add<DatasetClass>("ConcatDataset", make_concat);
+  registry.add<DatasetClass>("ConcatSeqsDataset", make_concat_seqs);
+  registry.add<DatasetClass>("DistributeFilesDataset", make_distribute_files);
+  registry.add<DatasetClass>("HDFDataset", make_hdf);
+  registry.add<DatasetClass>("LmDataset", make_lm);
+  registry.add<DatasetClass>("ManifestDataset", make_manifest);
+  registry.add<DatasetClass>("MetaDataset", make_meta);
+  registry.add<DatasetClass>("MultiProcDataset", make_multi_proc);
+  registry.add<DatasetClass>("OggZipDataset", make_ogg_zip);
+  registry.add<DatasetClass>("StaticDataset", make_static);
+  registry.add<DatasetClass>("Task12AXDataset", make_task_12ax);
+  registry.add<DatasetClass>("TextDictDataset", make_text_dict);
+  registry.add<DatasetClass>("TextWindowsDataset", make_text_windows);
+  registry.add<DatasetClass>("TranslationDataset", make_translation);
+  registry.add<DatasetClass>("VariableDataset", make_variable);
 }
 
-}  // namespace
+namespace datasets {
 
 std::vector<Path> read_files(const Options& options, std::string_view key) {
   std::vector<Path> files = options.paths(key);
@@ -52,8 +49,7 @@ Field member_field(const Schema& member, const std::string& key, const Setting& 
 }  // namespace datasets
 
 SourcePtr make_source(const Options& options, const OrderingOptions& handed_down) {
-  const Registry<datasets::Maker*> classes = datasets::all_classes();
-  datasets::Maker* make = classes.find(options);
+  const DatasetClass::Maker& make = Registry::global().find<DatasetClass>(options);
   // These steer parts of RETURNN that rtrain has no need for.
   for (const char* key : {"name", "use_cache_manager", "cache_byte_size", "estimated_num_seqs"}) {
     options.skip(key);

@@ -1,10 +1,24 @@
 #pragma once
 
+#include <functional>
+
 #include "config/options.h"
 #include "data/ordering_options.h"
 #include "data/source.h"
 
-// The dataset classes, each in the file of its name.
+namespace rtrain {
+
+class Registry;
+
+struct DatasetClass {
+  static constexpr std::string_view kName = "dataset";
+  using Maker = std::function<SourcePtr(const Options& options, const OrderingOptions& ordering)>;
+  static void add_builtin(Registry& registry);
+};
+
+}  // namespace rtrain
+
+// The built-in dataset classes, each in the file of its name.
 namespace rtrain::datasets {
 
 using Maker = SourcePtr(const Options& options, const OrderingOptions& ordering);

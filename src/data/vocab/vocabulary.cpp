@@ -105,16 +105,18 @@ VocabularyPtr make_bytes(const Options& options) {
 
 }  // namespace
 
-VocabularyPtr make_vocabulary(const Options& options) {
-  Registry<VocabularyPtr (*)(const Options&)> classes;
-  classes.add("Vocabulary", make_words);
-  classes.add("CharacterTargets", make_characters);
-  classes.add("Utf8ByteTargets", make_bytes);
-  classes.add("BytePairEncoding", vocab::make_byte_pair_encoding);
-  classes.add("SentencePieces", vocab::make_sentence_pieces);
+void VocabularyClass::add_builtin(Registry& registry) {
+  registry.add<VocabularyClass>("Vocabulary", make_words);
+  registry.add<VocabularyClass>("CharacterTargets", make_characters);
+  registry.add<VocabularyClass>("Utf8ByteTargets", make_bytes);
+  registry.add<VocabularyClass>("BytePairEncoding", vocab::make_byte_pair_encoding);
+  registry.add<VocabularyClass>("SentencePieces", vocab::make_sentence_pieces);
+}
 
+VocabularyPtr make_vocabulary(const Options& options) {
   const bool has_codes = options.has("bpe_file") && !options.find("class") && options.find("bpe_file");
-  VocabularyPtr vocabulary = classes.find(options, has_codes ? "BytePairEncoding" : "Vocabulary")(options);
+  VocabularyPtr vocabulary =
+      Registry::global().find<VocabularyClass>(options, has_codes ? "BytePairEncoding" : "Vocabulary")(options);
   if (const int64_t stated = options.get("num_labels", vocabulary->size()); stated != vocabulary->size()) {
     throw options.error("num_labels", "the vocabulary has {} labels, not {}", vocabulary->size(), stated);
   }

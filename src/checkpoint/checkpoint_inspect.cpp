@@ -1,0 +1,116 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "base/finite_statistics.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "checkpoint/checkpoint_content.h"
+#include "checkpoint/checkpoint_tools.h"
+#include "formats/checkpoint_file.h"
+#include "formats/output_file.h"
+
+namespace rtrain {
+namespace {
+
+// Everything in a file, under dotted names. A model's tensors have the names that a config uses.
+class Inventory {
+ public:
+  explicit Inventory(const Value& content) {
+    const Value* model = find_entry(content, "model");
+    model_ = model != nullptr && model->is_dict() ? model : nullptr;
+    add(content, "");
+  }
+
+  std::string json() const {
+    Value::List tensors;
+    for (const Tensor& tensor : tensors_) {
+      const FiniteStatistics& numbers = tensor.statistics;
+      tensors.emplace_back(Value::Dict{{"name", tensor.name},
+                                       {"shape", Value::list_of(tensor.array.shape())},
+                                       {"dtype", name_of(tensor.array.dtype())},
+                                       {"min", numbers.min},
+                                       {"max", numbers.max},
+                                       {"mean", numbers.mean},
+                                       {"stddev", numbers.stddev},
+                                       {"non_finite", numbers.non_finite},
+                                       {"same_as", tensor.is_alias() ? Value(tensor.first_name) : Value()}});
+    }
+    return to_json(Value::Dict{
+               {"values", values_}, {"tensors", tensors}, {"num_elements", elements_}, {"non_finite", non_finite_}}) +
+           "\n";
+  }
+
+  std::string text() const {
+    std::string text;
+    for (const auto& [name, value] : values_) {
+      text += fmt::format("{}: {}\n", printable(name.as_string()), excerpt(to_json(value), 100));
+    }
+    std::vector<TableRow> rows{{"name", "shape", "dtype", "min", "max", "mean", "stddev", "non-finite", ""}};
+    for (const Tensor& tensor : tensors_) {
+      const FiniteStatistics& numbers = tensor.statistics;
+      const auto digits = [](double number) { return fmt::format("{:.4g}", number); };
+      rows.push_back({printable(tensor.name), fmt::format("{}", tensor.array.shape()),
+                      std::string(name_of(tensor.array.dtype())), digits(numbers.min), digits(numbers.max),
+                      digits(numbers.mean), digits(numbers.stddev), std::to_string(numbers.non_finite),
+                      tensor.is_alias() ? "same as " + printable(tensor.first_name) : ""});
+    }
+    return fmt::format("{}{}{}\n{} tensors, {} elements, {} not finite\n", text, text.empty() ? "" : "\n",
+                       as_table(rows, "<<<>>>>><"), tensors_.size(), elements_, non_finite_);
+  }
+
+ private:
+  struct Tensor {
+    std::string name;
+    std::string first_name;
+    Array array;
+    FiniteStatistics statistics;
+
+    bool is_alias() const { return first_name != name; }
+  };
+  static std::string printable(std::string_view name) { return excerpt(name, 200); }
+
+  static bool is_plain(const Value& value) { return !value.is_array() && !value.is_list() && !value.is_dict(); }
+
+  void add(const Value& value, const std::string& name) {
+    const std::string prefix = name.empty() || &value == model_ ? "" : name + ".";
+    if (value.is_array()) {
+      add_tensor(value.as_array(), name);
+    } else if (value.is_dict()) {
+      for (const auto& [key, item] : value.as_dict()) {
+        add(item, prefix + (key.is_string() ? key.as_string() : to_json(key)));
+      }
+    } else if (value.is_list() && !std::ranges::all_of(value.as_list(), is_plain)) {
+      for (size_t i = 0; i < value.as_list().size(); ++i) {
+        add(value.as_list()[i], prefix + std::to_string(i));
+      }
+    } else {
+      values_.emplace_back(name, value);
+    }
+  }
+
+  void add_tensor(const Array& array, const std::string& name) {
+    tensors_.push_back({name, aliases_.first_name(name, array), array, FiniteStatistics(array)});
+    if (!tensors_.back().is_alias()) {
+      elements_ += array.size();
+      non_finite_ += tensors_.back().statistics.non_finite;
+    }
+  }
+
+  const Value* model_;
+  Aliases aliases_;
+  Value::Dict values_;
+  std::vector<Tensor> tensors_;
+  int64_t elements_ = 0;
+  int64_t non_finite_ = 0;
+};
+
+}  // namespace
+
+void inspect_checkpoint(const Path& file, bool as_json) {
+  const Value content = read_checkpoint_file(file);
+  const Inventory inventory(content);
+  write_file({}, as_json ? inventory.json() : inventory.text());
+}
+
+}  // namespace rtrain

@@ -1,0 +1,51 @@
+#include "checkpoint/preload.h"
+
+#include <algorithm>
+
+namespace rtrain {
+namespace {
+
+Preload read_preload(const Options& options) {
+  Preload preload;
+  preload.where = options.setting().where();
+  preload.file = options.path("filename");
+  if (const std::optional<Setting> when = options.find("init_for_train"); when && when->is_bool()) {
+    preload.when = when->as<bool>() ? Preload::When::first_epoch : Preload::When::inference;
+  } else if (when && when->as<std::string>() == "always") {
+    preload.when = Preload::When::always;
+  } else if (when) {
+    throw when->error("expected true, false or always");
+  }
+  preload.checkpoint_key = options.has("checkpoint_key") ? options.maybe<std::string>("checkpoint_key") : "model";
+  preload.prefix = options.get("prefix", "");
+  preload.ignored_names = options.strings("ignore_params");
+  preload.ignored_prefixes = options.strings("ignore_params_prefixes");
+  const Options mapping = options.child_or_empty("var_name_mapping");
+  for (const std::string& name : mapping.keys()) {
+    preload.renamed[name] = mapping.get<std::string>(name);
+  }
+  preload.ignore_missing = options.get("ignore_missing", false);
+  return preload;
+}
+
+}  // namespace
+
+std::vector<Preload> read_preloads(const Options& root) {
+  const Options entries = root.child_or_empty("preload_from_files");
+  std::vector<std::string> names = entries.keys();
+  std::ranges::sort(names);
+  std::vector<Preload> preloads;
+  preloads.reserve(names.size());
+  for (const std::string& name : names) {
+    preloads.push_back(read_preload(entries.child(name)));
+  }
+  return preloads;
+}
+
+std::vector<Preload> preloads_for(std::vector<Preload> preloads, Preload::When when) {
+  std::erase_if(preloads,
+                [&](const Preload& entry) { return entry.when != when && entry.when != Preload::When::always; });
+  return preloads;
+}
+
+}  // namespace rtrain

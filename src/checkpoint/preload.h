@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "config/options.h"
+
+namespace rtrain {
+
+// An entry of preload_from_files.
+struct Preload {
+  enum class When { inference, first_epoch, always };
+
+  std::string where;
+  Path file;
+  When when = When::inference;
+  std::optional<std::string> checkpoint_key;
+  std::string prefix;
+  std::vector<std::string> ignored_names;
+  std::vector<std::string> ignored_prefixes;
+  // From the name in the model to the name in the file.
+  std::map<std::string, std::string> renamed;
+  bool ignore_missing = false;
+};
+
+// The entries of that key, in the order in which they win.
+std::vector<Preload> read_preloads(const Options& root);
+
+// The entries that are used `always`, and those that are used at the given time.
+std::vector<Preload> preloads_for(std::vector<Preload> preloads, Preload::When when);
+
+}  // namespace rtrain

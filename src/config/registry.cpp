@@ -1,0 +1,30 @@
+#include "config/registry.h"
+
+#include "base/error.h"
+
+namespace rtrain {
+
+Registry& Registry::global() {
+  // Never destroyed, since a thread may still be reading a dataset when the process exits.
+  static auto* const registry = new Registry;
+  return *registry;
+}
+
+std::vector<std::vector<std::string>> Registry::all_names() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<std::vector<std::string>> names;
+  names.reserve(tables_.size());
+  for (const auto& [kind, table] : tables_) {
+    names.push_back(table.names);
+  }
+  return names;
+}
+
+void Registry::Table::add(std::string_view kind, std::string name, std::shared_ptr<const void> maker) {
+  if (!makers.emplace(name, std::move(maker)).second) {
+    throw InputError("there is already a {} class '{}'; give the new one another name", kind, name);
+  }
+  names.push_back(std::move(name));
+}
+
+}  // namespace rtrain

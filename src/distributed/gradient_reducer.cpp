@@ -1,0 +1,162 @@
+#include "distributed/gradient_reducer.h"
+
+#include <ATen/ops/add.h>
+#include <ATen/ops/zeros.h>
+#include <c10/core/GradMode.h>
+#include <c10/util/ScopeExit.h>
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+namespace rtrain {
+namespace {
+
+// Every gradient starts at a multiple of this many numbers, as vector loops like.
+constexpr int64_t alignment = 16;
+
+// A parameter's place in a bucket.
+struct Slot {
+  at::Tensor parameter;
+  size_t bucket = 0;
+  int64_t offset = 0;
+  std::optional<unsigned> hook{};
+  // What the running backward pass has found.
+  at::Tensor fresh{};
+  bool reached = false;
+};
+
+struct Bucket {
+  std::vector<size_t> slots;
+  int64_t size = 0;
+  // How many gradients the running backward pass still owes.
+  int64_t missing = 0;
+  at::Tensor values;
+  std::function<void()> wait;
+};
+
+}  // namespace
+
+struct GradientReducer::State {
+  // The backward pass reaches the last parameters first. The buckets never change, and so neither does rounding.
+  State(const Ranks& all_ranks, const std::vector<at::Tensor>& parameters, int64_t bucket_bytes) : ranks(all_ranks) {
+    for (const at::Tensor& parameter : parameters) {
+      slots.push_back({.parameter = parameter});
+    }
+    for (size_t i = slots.size(); i-- > 0;) {
+      const at::Tensor& parameter = parameters[i];
+      if (buckets.empty() || parameter.dtype() != parameters[i + 1].dtype() ||
+          buckets.back().size * parameter.element_size() >= bucket_bytes) {
+        buckets.emplace_back();
+      }
+      Bucket& bucket = buckets.back();
+      slots[i].bucket = buckets.size() - 1;
+      slots[i].offset = bucket.size;
+      bucket.slots.push_back(i);
+      bucket.size += std::max<int64_t>(1, (parameter.numel() + alignment - 1) / alignment) * alignment;
+      if (parameter.requires_grad()) {
+        slots[i].hook = parameter.register_hook([this, i](const at::Tensor& gradient) { arrive(slots[i], gradient); });
+      }
+    }
+  }
+
+  at::Tensor view(const Slot& slot) const {
+    return buckets[slot.bucket].values.narrow(0, slot.offset, slot.parameter.numel()).view(slot.parameter.sizes());
+  }
+
+  void arrive(Slot& slot, const at::Tensor& gradient) {
+    if (waiting == nullptr) {
+      return;
+    }
+    slot.fresh = gradient;
+    --buckets[slot.bucket].missing;
+    // Strictly in order, since another rank's backward pass may take another path.
+    while (sent < buckets.size() && buckets[sent].missing == 0) {
+      send_next(*waiting);
+    }
+  }
+
+  void fill(Slot& slot, const at::Tensor& earlier) const {
+    at::Tensor target = view(slot);
+    slot.reached = earlier.defined() || slot.fresh.defined();
+    if (earlier.defined() && slot.fresh.defined()) {
+      at::add_out(target, earlier, slot.fresh);
+    } else if (slot.reached) {
+      target.copy_(earlier.defined() ? earlier : slot.fresh);
+    } else {
+      target.zero_();
+    }
+  }
+
+  void send_next(const std::vector<at::Tensor>& earlier) {
+    const c10::NoGradGuard no_grad;
+    Bucket& bucket = buckets[sent];
+    if (!bucket.values.defined()) {
+      bucket.values = at::zeros({bucket.size}, slots[bucket.slots.front()].parameter.options());
+    }
+    for (const size_t i : bucket.slots) {
+      fill(slots[i], earlier[i]);
+    }
+    bucket.wait = ranks.start_sum(bucket.values);
+    ++sent;
+  }
+
+  const Ranks& ranks;
+  std::vector<Slot> slots;
+  std::vector<Bucket> buckets;
+  size_t sent = 0;
+  // Set during `overlap` only; other backward passes leave the buckets alone.
+  const std::vector<at::Tensor>* waiting = nullptr;
+};
+
+GradientReducer::GradientReducer(const Ranks& ranks, const std::vector<at::Tensor>& parameters, int64_t bucket_bytes)
+    : state_(std::make_unique<State>(ranks, parameters, bucket_bytes)) {}
+
+GradientReducer::~GradientReducer() {
+  for (const Slot& slot : state_->slots) {
+    if (slot.hook) {
+      slot.parameter.remove_hook(*slot.hook);
+    }
+  }
+}
+
+void GradientReducer::overlap(const std::vector<at::Tensor>& waiting, const std::function<void()>& backward) {
+  State& state = *state_;
+  for (Bucket& bucket : state.buckets) {
+    bucket.missing = std::ranges::count_if(bucket.slots, [&](size_t i) { return state.slots[i].hook.has_value(); });
+  }
+  state.waiting = &waiting;
+  const auto disarm = c10::make_scope_exit([&] {
+    state.waiting = nullptr;
+    for (Slot& slot : state.slots) {
+      slot.fresh.reset();
+    }
+  });
+  backward();
+}
+
+std::vector<at::Tensor> GradientReducer::finish(const std::vector<at::Tensor>& gradients) {
+  State& state = *state_;
+  while (state.sent < state.buckets.size()) {
+    state.send_next(gradients);
+  }
+  state.sent = 0;
+
+  // An optimizer skips a parameter without a gradient, which is not the same as a gradient of zero.
+  std::vector<double> reached(state.slots.size());
+  std::ranges::transform(state.slots, reached.begin(), [](const Slot& slot) { return slot.reached ? 1.0 : 0.0; });
+  reached = state.ranks.sum(std::move(reached));
+
+  for (Bucket& bucket : state.buckets) {
+    std::exchange(bucket.wait, nullptr)();
+  }
+  std::vector<at::Tensor> sums(state.slots.size());
+  for (size_t i = 0; i < sums.size(); ++i) {
+    if (reached[i] > 0) {
+      sums[i] = state.view(state.slots[i]);
+    }
+  }
+  return sums;
+}
+
+}  // namespace rtrain

@@ -1,0 +1,106 @@
+#include "kernels/cpu/activation.h"
+
+#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/row_mask.h"
+#include "kernels/cpu/simd.h"
+
+namespace rtrain::kernels {
+namespace {
+
+struct Point {
+  Vec value;
+  Vec slope;
+};
+
+// The normal distribution's tail is formula 26.2.17 of Abramowitz and Stegun, which is within 1e-7.
+RTRAIN_INLINE Point gelu(Vec x) {
+  const Vec density = 0.39894228F * exp(-0.5F * x * x);
+  const Vec t = 1.0F / (1.0F + 0.2316419F * abs(x));
+  const Vec tail =
+      density * t * (0.31938153F + t * (-0.356563782F + t * (1.781477937F + t * (-1.821255978F + t * 1.330274429F))));
+  const Vec below = x < 0 ? tail : 1.0F - tail;
+  return {x * below, below + x * density};
+}
+
+RTRAIN_INLINE Point evaluate(Activation activation, Vec x) {
+  switch (activation) {
+    case Activation::relu:
+      return {max(Vec{}, x), x <= 0 ? Vec{} : splat(1)};
+    case Activation::relu_square: {
+      const Vec positive = max(Vec{}, x);
+      return {positive * positive, 2.0F * positive};
+    }
+    case Activation::gelu:
+      return gelu(x);
+    case Activation::swish: {
+      const Vec s = sigmoid(x);
+      return {x * s, s + x * s * (1.0F - s)};
+    }
+    case Activation::sigmoid: {
+      const Vec s = sigmoid(x);
+      return {s, s * (1.0F - s)};
+    }
+    case Activation::tanh: {
+      const Vec t = tanh(x);
+      return {t, 1.0F - t * t};
+    }
+    default:
+      return {x, splat(1)};
+  }
+}
+
+}  // namespace
+
+void activate(const MaskedActivation& function, Matrix x, Matrix y) {
+  parallel_for(y.rows, rows_per_task(y.columns), [&](int64_t begin, int64_t end) {
+    const auto [activation, gate, mask] = function;
+    for (int64_t row = begin; row < end; ++row) {
+      const RowMask factors(mask, row);
+      const Floats a = x[row];
+      const Floats b = a + y.columns;
+      const Floats out = y[row];
+      for_each_vector(y.columns, [&](int64_t i, auto n) {
+        Vec value = evaluate(activation, load(a + i, n)).value * factors.at(i);
+        if (gate) {
+          value *= evaluate(*gate, load(b + i, n)).value;
+        }
+        store(out + i, value, n);
+      });
+    }
+  });
+}
+
+std::vector<float> activate_backward(const MaskedActivation& function, Matrix x, Matrix y_gradient, Matrix x_gradient,
+                                     Matrix y) {
+  const int64_t size = y_gradient.columns;
+  return parallel_sums(x.rows, rows_per_task(size), x.columns, [&](int64_t begin, int64_t end, float* sums) {
+    const auto [activation, gate, mask] = function;
+    for (int64_t row = begin; row < end; ++row) {
+      const RowMask factors(mask, row);
+      const Floats in = x[row];
+      const Floats in_gradient = x_gradient[row];
+      const Floats out = y ? y[row] : Floats();
+      const Floats out_gradient = y_gradient[row];
+      for_each_vector(size, [&](int64_t i, auto n) {
+        const auto give_gradient = [&](int64_t column, Vec gradient) {
+          store(in_gradient + column, gradient, n);
+          store(sums + column, load(sums + column) + first_lanes(gradient, n));
+        };
+        const Vec gradient = load(out_gradient + i, n);
+        const Point a = evaluate(activation, load(in + i, n));
+        Vec factor = factors.at(i);
+        if (gate) {
+          const Point b = evaluate(*gate, load(in + (size + i), n));
+          give_gradient(size + i, gradient * factor * a.value * b.slope);
+          factor *= b.value;
+        }
+        give_gradient(i, gradient * factor * a.slope);
+        if (out) {
+          store(out + i, a.value * factor, n);
+        }
+      });
+    }
+  });
+}
+
+}  // namespace rtrain::kernels

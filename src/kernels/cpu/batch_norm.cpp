@@ -1,0 +1,128 @@
+#include "kernels/cpu/batch_norm.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/simd.h"
+
+namespace rtrain::kernels {
+namespace {
+
+template <typename Body>
+RTRAIN_INLINE void for_each_vector_of_rows(int64_t begin, int64_t end, int64_t columns, const Body& body) {
+  for (int64_t row = begin; row < end; ++row) {
+    for_each_vector(columns, [&](int64_t i, auto n) { body(row, i, n); });
+  }
+}
+
+template <typename Count>
+RTRAIN_INLINE void add_to(float* sums, Vec x, Count n) {
+  store(sums, load(sums) + first_lanes(x, n));
+}
+
+// The task's numbers for each column, with room for whole vectors.
+class Columns {
+ public:
+  Columns(const BatchNormTask& task, int64_t count)
+      : mean_(count + kLanes), scale_(mean_), gamma_(mean_), beta_(mean_), swish_(task.swish) {
+    for (int64_t i = 0; i < count; ++i) {
+      mean_[i] = task.mean[i];
+      scale_[i] = 1 / std::sqrt(task.variance[i] + task.eps);
+      gamma_[i] = task.gamma[i];
+      beta_[i] = task.beta[i];
+    }
+  }
+
+  RTRAIN_INLINE Vec standardize(Vec x, int64_t i) const { return (x - load(&mean_[i])) * load(&scale_[i]); }
+  // The derivative of the affine map's result by x, at fixed moments.
+  RTRAIN_INLINE Vec gain(int64_t i) const { return load(&scale_[i]) * load(&gamma_[i]); }
+
+  RTRAIN_INLINE Vec output(Vec standard, int64_t i) const {
+    const Vec z = affine(standard, i);
+    return swish_ ? z * sigmoid(z) : z;
+  }
+
+  // Takes the output's gradient back to the result of the affine map.
+  RTRAIN_INLINE Vec affine_gradient(Vec given, Vec standard, int64_t i) const {
+    if (!swish_) {
+      return given;
+    }
+    const Vec z = affine(standard, i);
+    const Vec gate = sigmoid(z);
+    return given * gate * (1.0F + z * (1.0F - gate));
+  }
+
+ private:
+  RTRAIN_INLINE Vec affine(Vec standard, int64_t i) const { return standard * load(&gamma_[i]) + load(&beta_[i]); }
+
+  std::vector<float> mean_, scale_, gamma_, beta_;
+  bool swish_;
+};
+
+// The sums of each column's differences from `center`, then those of their squares.
+std::vector<float> centered_sums(const Matrix& x, const float* center) {
+  return parallel_sums(x.rows, rows_per_task(x.columns), 2 * x.columns, [&](int64_t begin, int64_t end, float* sums) {
+    for_each_vector_of_rows(begin, end, x.columns, [=](int64_t row, int64_t i, auto n) {
+      const Vec difference = load(x[row] + i, n) - load(center + i, n);
+      add_to(sums + i, difference, n);
+      add_to(sums + x.columns + i, difference * difference, n);
+    });
+  });
+}
+
+}  // namespace
+
+void column_moments(const Matrix& x, float* mean, float* variance) {
+  const auto rows = static_cast<float>(x.rows);
+  std::fill_n(mean, x.columns, 0.0F);
+  // The second pass is centred on the first one's mean, so that a large mean costs no digits.
+  for (int pass = 0; pass < 2; ++pass) {
+    const std::vector<float> sums = centered_sums(x, mean);
+    for (int64_t i = 0; i < x.columns; ++i) {
+      const float shift = sums[i] / rows;
+      mean[i] += shift;
+      variance[i] = std::max(sums[x.columns + i] / rows - shift * shift, 0.0F);
+    }
+  }
+}
+
+void batch_norm_forward(const BatchNormTask& task, const Matrix& x, const Matrix& y) {
+  const Columns columns(task, x.columns);
+  parallel_for(x.rows, rows_per_task(x.columns), [&](int64_t begin, int64_t end) {
+    for_each_vector_of_rows(begin, end, x.columns, [=, &columns](int64_t row, int64_t i, auto n) {
+      store(y[row] + i, columns.output(columns.standardize(load(x[row] + i, n), i), i), n);
+    });
+  });
+}
+
+std::vector<float> batch_norm_backward(const BatchNormTask& task, bool own_moments, const Matrix& x,
+                                       const Matrix& y_gradient, const Matrix& x_gradient) {
+  const Columns columns(task, x.columns);
+  const int64_t grain = rows_per_task(x.columns);
+  std::vector<float> totals = parallel_sums(x.rows, grain, 2 * x.columns, [&](int64_t begin, int64_t end, float* sums) {
+    for_each_vector_of_rows(begin, end, x.columns, [=, &columns](int64_t row, int64_t i, auto n) {
+      const Vec standard = columns.standardize(load(x[row] + i, n), i);
+      const Vec gradient = columns.affine_gradient(load(y_gradient[row] + i, n), standard, i);
+      add_to(sums + i, gradient * standard, n);
+      add_to(sums + x.columns + i, gradient, n);
+    });
+  });
+
+  const float* const gamma_gradient = totals.data();
+  const float* const beta_gradient = totals.data() + x.columns;
+  const float share = 1 / static_cast<float>(x.rows);
+  parallel_for(x.rows, grain, [&](int64_t begin, int64_t end) {
+    for_each_vector_of_rows(begin, end, x.columns, [=, &columns](int64_t row, int64_t i, auto n) {
+      const Vec standard = columns.standardize(load(x[row] + i, n), i);
+      Vec gradient = columns.affine_gradient(load(y_gradient[row] + i, n), standard, i);
+      if (own_moments) {
+        gradient -= share * (load(beta_gradient + i, n) + standard * load(gamma_gradient + i, n));
+      }
+      store(x_gradient[row] + i, gradient * columns.gain(i), n);
+    });
+  });
+  return totals;
+}
+
+}  // namespace rtrain::kernels

@@ -1,0 +1,120 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+
+#include "kernels/cpu/packed_product.h"
+#include "kernels/cpu/product_share.h"
+#include "kernels/cpu/simd.h"
+
+// How a product with packed weights is cut into tiles that fit the registers. A `Kernel` computes one tile:
+//   kRows, kSums   the most rows of a tile, and the most rows times strips
+//   tile<Rows, Strips>(row, strip, prefetch)
+namespace rtrain::kernels {
+
+// Fetches the next weights into the cache, a little with each line of the present ones, so that memory never idles.
+struct WeightPrefetch {
+  const char* next;
+  int64_t step;
+
+  RTRAIN_INLINE void advance() {
+    __builtin_prefetch(next, 0, 2);
+    next += step;
+  }
+};
+
+template <typename V>
+constexpr int kVectorsPerStrip = PackedWeights::kLineBytes / sizeof(V);
+
+template <typename V>
+RTRAIN_INLINE V load_vector(const void* from) {
+  V x;
+  std::memcpy(&x, from, sizeof x);
+  return x;
+}
+
+// The last columns of a row, which do not fill a vector.
+void finish_last_columns(const PackedProduct& product, int64_t row, int64_t column, const float* sums);
+
+// Adds the bias and the residual to the sums from `column` on, and stores them.
+template <typename V>
+RTRAIN_INLINE void finish_vector(const PackedProduct& product, int64_t row, int64_t column, V sums) {
+  constexpr int64_t kWidth = sizeof(V) / sizeof(float);
+  if (column + kWidth > product.weights.columns) [[unlikely]] {
+    float lanes[kWidth];
+    std::memcpy(lanes, &sums, sizeof sums);
+    finish_last_columns(product, row, column, lanes);
+    return;
+  }
+  const int64_t place = row * product.weights.columns + column;
+  if (product.bias != nullptr) {
+    sums += load_vector<V>(product.bias + column);
+  }
+  if (product.residual != nullptr) {
+    sums += load_vector<V>(product.residual + place);
+  }
+  std::memcpy(product.result + place, &sums, sizeof sums);
+}
+
+// With few rows a tile takes several strips: it needs enough separate sums to keep the processor busy.
+template <typename Kernel, int Rows = Kernel::kRows>
+RTRAIN_INLINE void multiply_tile_row(const Kernel& kernel, int64_t row, int64_t rows, int64_t strip, int64_t end,
+                                     WeightPrefetch& prefetch) {
+  if constexpr (Rows > 1) {
+    if (rows < Rows) {
+      multiply_tile_row<Kernel, Rows - 1>(kernel, row, rows, strip, end, prefetch);
+      return;
+    }
+  }
+  constexpr int kStrips = Kernel::kSums / Rows >= 4 ? 4 : Kernel::kSums / Rows >= 2 ? 2 : 1;
+  if constexpr (kStrips > 1) {
+    for (; strip + kStrips <= end; strip += kStrips) {
+      kernel.template tile<Rows, kStrips>(row, strip, prefetch);
+    }
+  }
+  for (; strip < end; ++strip) {
+    kernel.template tile<Rows, 1>(row, strip, prefetch);
+  }
+}
+
+// A few strips at a time meet all the rows, which should fit the second-level cache.
+template <typename Kernel>
+RTRAIN_INLINE void multiply_in_tiles(const Kernel& kernel, const PackedWeights& weights, int64_t first_row,
+                                     int64_t rows, int64_t first_strip, int64_t end) {
+  constexpr int64_t kBytesAtOnce = 16 << 10;
+  const int64_t tiles = ceil_div(rows, Kernel::kRows);
+  const int64_t unit = tiles == 1 || Kernel::kSums > Kernel::kRows ? 4 : 1;
+  const int64_t strips = round_up(std::max<int64_t>(kBytesAtOnce / weights.strip_bytes(), 1), unit);
+  for (int64_t strip = first_strip; strip < end; strip += strips) {
+    const int64_t next = std::min(strip + strips, end);
+    WeightPrefetch prefetch{weights.lines + next * weights.strip_bytes(),
+                            next == end ? 0 : ceil_div(PackedWeights::kLineBytes, tiles)};
+    for (int64_t tile = 0; tile < tiles; ++tile) {
+      const int64_t begin = rows * tile / tiles;
+      multiply_tile_row(kernel, first_row + begin, rows * (tile + 1) / tiles - begin, strip, next, prefetch);
+    }
+  }
+}
+
+// Calls body(row, rows, first strip, end strip) on all threads, for blocks whose rows of x take about `row_bytes` each.
+template <typename Body>
+void for_each_packed_block(const PackedProduct& product, int64_t row_bytes, const Body& body) {
+  constexpr int64_t kBytesOfRows = 256 << 10;
+  constexpr int64_t kLeastRows = 48;
+  constexpr int64_t kStripColumns = PackedWeights::kStripColumns;
+  const int64_t most_rows = std::max(kBytesOfRows / row_bytes, kLeastRows);
+  for_each_share({product.rows, product.weights.columns}, product.weights.depth, {1, 4 * kStripColumns},
+                 [&](int64_t row, int64_t height, int64_t column, int64_t width) {
+                   const int64_t blocks = ceil_div(height, most_rows);
+                   for (int64_t block = 0; block < blocks; ++block) {
+                     const int64_t begin = height * block / blocks;
+                     body(row + begin, height * (block + 1) / blocks - begin, column / kStripColumns,
+                          ceil_div(column + width, kStripColumns));
+                   }
+                 });
+}
+
+void multiply_int8(const PackedProduct& product);
+
+}  // namespace rtrain::kernels

@@ -1,0 +1,133 @@
+#include "metrics/text_metrics.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "base/edit_distance.h"
+#include "base/text.h"
+
+namespace rtrain {
+namespace {
+
+using Tokens = std::vector<std::string_view>;
+
+// As in jiwer, a space or a run of white space parts words, but a lone tab or no-break space does not.
+Tokens words_of(std::string_view text) {
+  Tokens words;
+  for (const std::string_view word : split_words(text)) {
+    const std::string_view gap = words.empty() ? " " : std::string_view(words.back().end(), word.begin());
+    if (gap != " " && count_code_points(gap) == 1) {
+      words.back() = std::string_view(words.back().begin(), word.end());
+    } else {
+      words.push_back(word);
+    }
+  }
+  return words;
+}
+
+Tokens characters_of(std::string_view text) { return split_code_points(trim(text)); }
+Tokens whole_text(std::string_view text) { return {trim(text)}; }
+
+// Edits over the reference's tokens. The counts are those two.
+class ErrorRate final : public TextMetric {
+ public:
+  using Tokenizer = Tokens (*)(std::string_view);
+
+  ErrorRate(Tokenizer tokenize, bool oracle) : tokenize_(tokenize), oracle_(oracle) {}
+
+  Counts count(std::string_view hypothesis, std::string_view reference) const override {
+    // A hypothesis of byte labels may end in the middle of a character.
+    const std::string found = replace_invalid_utf8(hypothesis);
+    const std::string wanted = replace_invalid_utf8(reference);
+    const Tokens wanted_tokens = tokenize_(wanted);
+    return {double(edit_distance(tokenize_(found), wanted_tokens)), double(wanted_tokens.size())};
+  }
+
+  double value(const Counts& total) const override { return total.at(0) / std::max(total.at(1), 1.0); }
+  bool higher_is_better() const override { return false; }
+  bool oracle() const override { return oracle_; }
+
+ private:
+  Tokenizer tokenize_;
+  bool oracle_;
+};
+
+// Corpus BLEU (Papineni et al., 2002). The counts are the matching n-grams of each order, the hypotheses' n-grams of
+// each order, and the references' length.
+class Bleu final : public TextMetric {
+ public:
+  Counts count(std::string_view hypothesis, std::string_view reference) const override {
+    const std::string found_text = replace_invalid_utf8(hypothesis);
+    const std::string wanted_text = replace_invalid_utf8(reference);
+    const Tokens found = split_words(found_text);
+    const Tokens wanted = split_words(wanted_text);
+
+    Counts counts(2 * kOrders + 1);
+    for (int order = 0; order < kOrders; ++order) {
+      std::map<Tokens, int> available = ngrams(wanted, order + 1);
+      for (const auto& [ngram, times] : ngrams(found, order + 1)) {
+        counts[order] += std::min(times, available[ngram]);
+        counts[kOrders + order] += times;
+      }
+    }
+    counts.back() = double(wanted.size());
+    return counts;
+  }
+
+  double value(const Counts& total) const override {
+    if (total.at(0) == 0 || total.at(2 * kOrders - 1) == 0) {
+      return 0;
+    }
+    double log_precision = 0;
+    // The orders without a match count as 1/2, 1/4 ... of one, which is sacreBLEU's default smoothing.
+    double stand_in = 1;
+    for (int order = 0; order < kOrders; ++order) {
+      const double matches = total[order] > 0 ? total[order] : (stand_in /= 2);
+      log_precision += std::log(matches / total[kOrders + order]) / kOrders;
+    }
+    const double log_brevity = std::min(0.0, 1 - total.back() / total[kOrders]);
+    return 100 * std::exp(log_precision + log_brevity);
+  }
+
+  bool higher_is_better() const override { return true; }
+
+ private:
+  static constexpr int kOrders = 4;
+
+  static std::map<Tokens, int> ngrams(const Tokens& words, int length) {
+    std::map<Tokens, int> result;
+    for (int64_t start = 0; start + length <= std::ssize(words); ++start) {
+      ++result[Tokens(words.begin() + start, words.begin() + start + length)];
+    }
+    return result;
+  }
+};
+
+}  // namespace
+
+TextMetric::Counts TextMetric::count_list(const std::vector<std::string>& hypotheses,
+                                          std::string_view reference) const {
+  Counts best = count(hypotheses.at(0), reference);
+  for (size_t i = 1; oracle() && i < hypotheses.size(); ++i) {
+    Counts counts = count(hypotheses[i], reference);
+    if (value(counts) < value(best)) {
+      best = std::move(counts);
+    }
+  }
+  return best;
+}
+
+std::unique_ptr<TextMetric> make_text_metric(const Options& options) {
+  const std::string name = options.choice("class", {"wer", "cer", "bleu", "sequence_error"});
+  const bool oracle = options.get("oracle", false);
+  if (name != "bleu") {
+    return std::make_unique<ErrorRate>(name == "wer" ? words_of : name == "cer" ? characters_of : whole_text, oracle);
+  }
+  if (oracle) {
+    throw options.error("oracle", "BLEU is no sum over sequences, so it has no oracle; use wer, cer or sequence_error");
+  }
+  return std::make_unique<Bleu>();
+}
+
+}  // namespace rtrain

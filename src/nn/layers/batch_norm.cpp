@@ -1,0 +1,69 @@
+#include "nn/layers/batch_norm.h"
+
+#include "nn/class_groups.h"
+#include "ops/batch_norm.h"
+
+namespace rtrain {
+namespace {
+
+class BatchNormNode final : public FrameNode {
+ public:
+  BatchNormNode(const Options& options, NodeBuilder& build) {
+    const Spec input = build.dense_input("from");
+    norm_ = add_child("", std::make_unique<BatchNorm>(options, input.dim()));
+    build.output(input.with_dim(input.dim()));
+  }
+
+  at::Tensor apply(const at::Tensor& frames, Context& context) const override {
+    return norm_->forward(frames, /*then_swish=*/false, context);
+  }
+
+ private:
+  const BatchNorm* norm_;
+};
+
+}  // namespace
+
+BatchNorm::BatchNorm(const Options& options, int64_t dim)
+    : Module(kClassName),
+      eps_(options.between("eps", 0, 1, 1e-3)),
+      momentum_(options.between("momentum", 0, 1, 0.1)),
+      running_mean_(add_buffer("running_mean", {dim}, init::zeros())),
+      running_variance_(add_buffer("running_variance", {dim}, init::ones())) {
+  if (options.get("affine", true)) {
+    gamma_ = add_parameter("gamma", {dim}, init::ones());
+    beta_ = add_parameter("beta", {dim}, init::zeros());
+  }
+}
+
+at::Tensor BatchNorm::forward(const at::Tensor& x, bool then_swish, Context& context) const {
+  return context.within(*this, [&] {
+    ops::BatchNorm norm{
+        .moments = {running_mean_->value, running_variance_->value}, .eps = eps_, .then_swish = then_swish};
+    if (gamma_ != nullptr) {
+      norm.gamma = gamma_->value;
+      norm.beta = beta_->value;
+    }
+    // A batch without frames has no statistics.
+    if (!context.training || x.size(0) == 0) {
+      return ops::batch_norm(x, norm);
+    }
+    at::Tensor y;
+    if (context.real_rows.defined()) {
+      y = ops::batch_norm_by_real_rows(x, context.real_rows, norm);
+    } else {
+      norm.moments = ops::batch_moments(x);
+      norm.from_batch = true;
+      y = ops::batch_norm(x, norm);
+    }
+    context.buffer_updates.push_back({running_mean_->value, norm.moments.mean, momentum_});
+    context.buffer_updates.push_back({running_variance_->value, norm.moments.variance, momentum_});
+    return y;
+  });
+}
+
+void register_batch_norm_class(Registry& registry) {
+  registry.add<NodeClass>(BatchNorm::kClassName, maker_of<BatchNormNode>());
+}
+
+}  // namespace rtrain

@@ -1,0 +1,52 @@
+#include "nn/layers/linear.h"
+
+#include "ops/labels.h"
+#include "ops/linear.h"
+
+namespace rtrain {
+
+Linear::Linear(int64_t in_dim, int64_t out_dim, bool with_bias, double init_scale)
+    : OutputLayer("linear"),
+      weight_(add_matrix("weight", {in_dim, out_dim}, Parameter::Role::matrix, init::glorot(init_scale))) {
+  if (with_bias) {
+    bias_ = add_parameter("bias", {out_dim}, init::zeros());
+  }
+}
+
+Linear::Linear(const Parameter* shared_weight) : OutputLayer("linear"), weight_(shared_weight) {
+  add_alias("weight", shared_weight);
+}
+
+at::Tensor Linear::forward(const at::Tensor& x, Context& context) const { return forward(x, Residual{}, context); }
+
+at::Tensor Linear::forward(const at::Tensor& x, const Residual& residual, Context& context) const {
+  return context.within(
+      *this, [&] { return ops::linear(x.to(context.compute_type), projection(context), residual.in(context)); });
+}
+
+ops::Projection Linear::projection(const Context& context) const {
+  ops::Projection projection = weight_->projection(context.compute_type);
+  if (bias_ != nullptr) {
+    projection.bias = bias_->value;
+  }
+  return projection;
+}
+
+Embedding::Embedding(int64_t num_labels, int64_t out_dim)
+    : Module("embedding"),
+      weight_(add_matrix("weight", {num_labels, out_dim}, Parameter::Role::transposed_matrix, init::glorot())) {}
+
+Embedding::Embedding(const Parameter* shared_weight) : Module("embedding"), weight_(shared_weight) {
+  add_alias("weight", shared_weight);
+}
+
+at::Tensor Embedding::forward(const at::Tensor& labels, Context& context) const {
+  // Casting the rows costs less than casting the table, and frequent labels sum their gradients in float32.
+  return context.within(*this, [&] {
+    const at::Tensor rows =
+        weight_->packed ? ops::embedding(labels, *weight_->packed) : ops::embedding(labels, weight_->value);
+    return rows.to(context.compute_type);
+  });
+}
+
+}  // namespace rtrain

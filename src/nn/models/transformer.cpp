@@ -1,0 +1,318 @@
+#include <cmath>
+#include <memory>
+#include <numeric>
+
+#include "base/error.h"
+#include "graph/capture/stack_graphs.h"
+#include "graph/decoder.h"
+#include "graph/logits.h"
+#include "nn/class_groups.h"
+#include "nn/layers/linear.h"
+#include "nn/layers/positions.h"
+#include "nn/models/transformer_layer.h"
+#include "nn/nodes/operands.h"
+#include "ops/transfer.h"
+
+// The Transformer of Vaswani et al. (2017), with the norms in front of the blocks.
+namespace rtrain {
+namespace {
+
+// A node whose embedding another may share.
+class EmbeddingOwner {
+ public:
+  virtual ~EmbeddingOwner() = default;
+  // Null if its input is not labels.
+  virtual const Embedding* embedding() const = 0;
+};
+
+// From the node's input to what the first layer gets.
+class TransformerInput final : public Module {
+ public:
+  TransformerInput(const Options& options, NodeBuilder& build, const Inherited& model, bool in_decoder)
+      : dim_(options.at_least("embed_dim", 1, model.dim)),
+        positions_(options, dim_, true),
+        dropout_{read_dropout_rate(options, "input_dropout", model.dropout.rate)} {
+    if (const std::optional<Setting> owner = options.find("embedding_of")) {
+      share_embedding(*owner, build);
+    } else if (!in_decoder && options.has("input_embedding") && !options.find("input_embedding")) {
+      take_as_it_is(options, build);
+    } else if (!in_decoder &&
+               options.child_or_empty("input_embedding").choice("class", {"embedding", "linear"}, "embedding") ==
+                   "linear") {
+      add_linear(options.child("input_embedding"), build);
+    } else {
+      add_embedding(build);
+    }
+    require_time(options.at("from"), spec_);
+
+    if (embedding_ != nullptr || linear_ != nullptr) {
+      scale_ = options.get("input_embedding_scale", std::sqrt(static_cast<double>(model.dim)));
+    }
+    if (options.find("embed_dim")) {
+      projection_ = add_child("input_embedding_proj", std::make_unique<Linear>(dim_, model.dim, false));
+    }
+  }
+
+  const Spec& spec() const { return spec_; }
+  int64_t dim() const { return dim_; }
+  const Embedding* embedding() const { return embedding_; }
+
+  at::Tensor forward(const Sequences& x, Context& context) const {
+    return finish(positions_.add_to(x.with_values(embed(x.values, context)), scale_), context);
+  }
+
+  at::Tensor step(const at::Tensor& labels, int64_t position, Context& context) const {
+    return finish(positions_.add_to(embed(labels, context), position, scale_), context);
+  }
+
+ private:
+  void add_embedding(NodeBuilder& build) {
+    spec_ = build.label_input("from");
+    embedding_ = add_child("input_embedding", std::make_unique<Embedding>(*spec_.classes, dim_));
+  }
+
+  void share_embedding(const Setting& reference, NodeBuilder& build) {
+    spec_ = build.label_input("from");
+    const auto* owner = dynamic_cast<const EmbeddingOwner*>(&build.borrow(reference));
+    const Shape needed{*spec_.classes, dim_};
+    if (owner == nullptr || owner->embedding() == nullptr || owner->embedding()->weight()->shape != needed) {
+      throw reference.error("expected a Transformer that embeds {} labels in {} features", needed[0], needed[1]);
+    }
+    embedding_ = add_child("input_embedding", std::make_unique<Embedding>(owner->embedding()->weight()));
+  }
+
+  void add_linear(const Options& options, NodeBuilder& build) {
+    spec_ = build.dense_input("from");
+    linear_ = add_child("input_embedding", std::make_unique<Linear>(spec_.dim(), dim_, options.get("with_bias", true)));
+  }
+
+  void take_as_it_is(const Options& options, NodeBuilder& build) {
+    spec_ = build.dense_input("from");
+    if (spec_.dim() != dim_) {
+      throw options.error("input_embedding", "the input has {} features, not {}; use input_embedding: linear",
+                          spec_.dim(), dim_);
+    }
+    if (options.find("input_embedding_scale")) {
+      throw options.error("input_embedding_scale", "without an input_embedding the input is not scaled; remove this");
+    }
+  }
+
+  at::Tensor embed(const at::Tensor& x, Context& context) const {
+    if (embedding_ != nullptr) {
+      return embedding_->forward(x, context);
+    }
+    return linear_ != nullptr ? linear_->forward(x, context) : x.to(context.compute_type);
+  }
+
+  at::Tensor finish(const at::Tensor& x, Context& context) const {
+    const at::Tensor dropped = dropout_(x, context);
+    return projection_ != nullptr ? projection_->forward(dropped, context) : dropped;
+  }
+
+  Spec spec_;
+  int64_t dim_;
+  double scale_ = 1;
+  AbsolutePositions positions_;
+  Dropout dropout_;
+  const Embedding* embedding_ = nullptr;
+  const Linear* linear_ = nullptr;
+  const Linear* projection_ = nullptr;
+};
+
+// What the encoder and the decoder share.
+class Transformer : public Node, public EmbeddingOwner {
+ public:
+  const Embedding* embedding() const override { return input_->embedding(); }
+
+ protected:
+  Transformer(const Options& options, NodeBuilder& build, bool in_decoder)
+      : model_(Inherited::defaults(options.at_least("model_dim", 1, 512), 8, build.behavior())
+                   .with_layer_options(options)),
+        input_(add_child("", std::make_unique<TransformerInput>(options, build, model_, in_decoder))) {}
+
+  // Also declares the outputs: `result`, and that of each layer.
+  void add_layers(const Options& options, NodeBuilder& build, const TransformerLayer::Role& role, const Spec& result) {
+    const Inherited inherited = role.in_decoder ? model_.with_ff_options(options) : model_;
+    const int64_t num_layers = options.at_least("num_layers", 1);
+    build.output(result);
+    for (int64_t i = 0; i < num_layers; ++i) {
+      const std::string name = fmt::format("layers.{}", i);
+      layers_.push_back(add_child(name, std::make_unique<TransformerLayer>(options, inherited, role)));
+      build.output(input_->spec().with_dim(model_.dim), name);
+    }
+    final_norm_ = add_child("final_layer_norm", std::make_unique<Norm>(options.child_or_empty("norm"), model_.dim));
+  }
+
+  // `inputs` are the embedded input and, if there is one, the encoder's output.
+  Outputs run_layers(const Inputs& inputs, const LayoutPtr& queries, Context& context) const {
+    Outputs outputs(1);
+    Sequences x = inputs[0];
+    for (const TransformerLayer* layer : layers_) {
+      x.values = layer->forward(x, inputs.size() > 1 ? &inputs[1] : nullptr, queries, context);
+      outputs.push_back(x);
+    }
+    outputs[0] = x.with_values(final_norm_->forward(x.values, context));
+    return outputs;
+  }
+
+  Inputs embedded(Inputs inputs, Context& context) const {
+    inputs[0].values = input_->forward(inputs[0], context);
+    return inputs;
+  }
+
+  // For a sequence of the encoder, if any, to each of the input.
+  Outputs run_in_pairs(const Inputs& inputs, Context& context) const {
+    const Stack stack = [this](const Inputs& x, Context& inner) { return run_layers(x, x[0].layout, inner); };
+    return run_stack(*this, stack, embedded(inputs, context), context);
+  }
+
+  Inherited model_;
+  const TransformerInput* input_;
+  std::vector<const TransformerLayer*> layers_;
+  const Norm* final_norm_ = nullptr;
+};
+
+class TransformerEncoder final : public Transformer {
+ public:
+  TransformerEncoder(const Options& options, NodeBuilder& build) : Transformer(options, build, false) {
+    add_layers(options, build, {}, input_->spec().with_dim(model_.dim));
+  }
+
+  Outputs forward(const Inputs& inputs, Context& context) const override { return run_in_pairs(inputs, context); }
+};
+
+// The rows of all hypotheses of one source follow each other, so cross-attention can take them as one sequence of
+// queries, and the encoder's output is neither copied nor projected for each.
+LayoutPtr queries_by_source(const std::vector<int64_t>& sources, const Lengths& lengths, const Layout& encoder) {
+  Lengths rows(encoder.size());
+  for (size_t i = 0; i < sources.size(); ++i) {
+    rows.at(sources[i]) += lengths[i];
+  }
+  return Layout::make(std::move(rows), encoder.device());
+}
+
+struct TransformerState final : DecoderState {
+  void select(const std::vector<int64_t>& rows) override {
+    std::vector<int64_t> selected;
+    bool unchanged = rows.size() == sources.size();
+    for (const int64_t row : rows) {
+      unchanged = unchanged && row == std::ssize(selected);
+      selected.push_back(sources.at(row));
+    }
+    sources = std::move(selected);
+    if (position > 0 && !unchanged) {
+      const at::Tensor index = to_device(rows, device);
+      for (TransformerLayer::State& layer : layers) {
+        layer.cache.select(index);
+      }
+    }
+  }
+
+  // For each row.
+  std::vector<int64_t> sources;
+  // Null without an encoder.
+  LayoutPtr encoder;
+  std::vector<TransformerLayer::State> layers;
+  int64_t position = 0;
+  at::Device device = at::kCPU;
+};
+
+class TransformerDecoder final : public Transformer, public Decoder, public LogitsSource {
+ public:
+  TransformerDecoder(const Options& options, NodeBuilder& build) : Transformer(options, build, true) {
+    const Spec& labels = input_->spec();
+    if (options.find("encoder")) {
+      const Spec encoder = build.memory_input("encoder");
+      if (encoder.nesting > labels.nesting) {
+        require_same_nesting(options.at("encoder"), encoder, labels);
+      }
+      encoder_dim_ = encoder.dim();
+      levels_below_encoder_ = labels.nesting - encoder.nesting;
+    }
+    add_layers(options, build, {.in_decoder = true, .encoder_dim = encoder_dim_}, labels.with_dim(*labels.classes));
+    logits_ = add_child("logits", make_logits(options));
+  }
+
+  Outputs forward(const Inputs& inputs, Context& context) const override {
+    Outputs outputs = forward_to_hidden(inputs, context);
+    outputs[0].values = logits_->forward(outputs[0].values, context);
+    return outputs;
+  }
+
+  const OutputLayer& output_layer() const override { return *logits_; }
+
+  Outputs forward_to_hidden(const Inputs& inputs, Context& context) const override {
+    if (!encoder_dim_) {
+      return run_in_pairs(inputs, context);
+    }
+    const Layout& labels = *inputs[0].layout;
+    const Layout& encoder = *inputs[1].layout;
+    const std::vector<int64_t> sources = owners_in(encoder, labels, levels_below_encoder_);
+    return levels_below_encoder_ == 0
+               ? run_in_pairs(inputs, context)
+               : run_layers(embedded(inputs, context), queries_by_source(sources, labels.lengths(), encoder), context);
+  }
+
+  int64_t num_labels() const override { return *input_->spec().classes; }
+
+  std::unique_ptr<DecoderState> start(int64_t sources, const Sequences* memory, Context& context) const override {
+    if (encoder_dim_ && memory == nullptr) {
+      throw Error("{} attends to an encoder, so it cannot run without that encoder's output", path());
+    }
+    auto state = std::make_unique<TransformerState>();
+    state->sources.resize(sources);
+    std::iota(state->sources.begin(), state->sources.end(), 0);
+    state->encoder = encoder_dim_ ? memory->layout : nullptr;
+    state->device = embedding()->weight()->storage.device;
+    for (const TransformerLayer* layer : layers_) {
+      state->layers.push_back(layer->start(memory, context));
+    }
+    return state;
+  }
+
+  at::Tensor logits(const at::Tensor& hidden, Context& context) const override {
+    return logits_->forward(hidden, context);
+  }
+
+  at::Tensor advance(const Sequences& labels, DecoderState& decoder_state, Context& context) const override {
+    auto& state = dynamic_cast<TransformerState&>(decoder_state);
+    const LayoutPtr queries =
+        state.encoder ? queries_by_source(state.sources, Lengths(state.sources.size(), 1), *state.encoder) : nullptr;
+    return context.within(*this, [&] {
+      at::Tensor x = input_->step(labels.values, state.position++, context);
+      for (size_t i = 0; i < layers_.size(); ++i) {
+        x = layers_[i]->step(x, state.layers[i], queries, context);
+      }
+      return final_norm_->forward(x, context);
+    });
+  }
+
+ private:
+  std::unique_ptr<Linear> make_logits(const Options& options) const {
+    const bool with_bias = options.get("logits_with_bias", false);
+    if (!options.get("share_embedding", input_->dim() == model_.dim)) {
+      return std::make_unique<Linear>(model_.dim, *input_->spec().classes, with_bias);
+    }
+    if (input_->dim() != model_.dim) {
+      throw options.error("share_embedding", "embed_dim {} differs from model_dim {}, so no matrix can serve for both",
+                          input_->dim(), model_.dim);
+    }
+    if (with_bias) {
+      throw options.error("logits_with_bias", "a shared embedding has no bias; also set share_embedding: false");
+    }
+    return std::make_unique<Linear>(embedding()->weight());
+  }
+
+  std::optional<int64_t> encoder_dim_;
+  int levels_below_encoder_ = 0;
+  const Linear* logits_;
+};
+
+}  // namespace
+
+void register_transformers(Registry& registry) {
+  registry.add<NodeClass>("transformer_encoder", maker_of<TransformerEncoder>());
+  registry.add<NodeClass>("transformer_decoder", maker_of<TransformerDecoder>());
+}
+
+}  // namespace rtrain

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <memory>
+#include <optional>
+
+#include "kernels/packed_weights.h"
+
+namespace rtrain::ops {
+
+class PackedMatrix;
+
+using kernels::WeightsType;
+
+// x * matrix + bias, however the matrix is held. Every operation that multiplies by weights takes this type.
+struct Projection {
+  // Adds scale * (x * down) * up (Hu et al., 2021). Both have the type of the activations.
+  struct LowRank {
+    // [in, rank] and [rank, out].
+    at::Tensor down;
+    at::Tensor up;
+    double scale = 1;
+  };
+
+  // [in, out], or [out, in] if transposed, in the type of the activations. Undefined if `packed` is set.
+  at::Tensor weight{};
+  // [out], in float32 or the type of the activations; undefined for none.
+  at::Tensor bias{};
+  bool transposed = false;
+  // A matrix that takes no gradient: prepacked float32 or bfloat16, or int8.
+  std::shared_ptr<const PackedMatrix> packed{};
+  std::optional<LowRank> low_rank{};
+
+  int64_t in_size() const;
+  int64_t out_size() const;
+  // [in, out], without the low-rank term. A packed matrix is unpacked for this, to the activations' `type`.
+  at::Tensor matrix(at::ScalarType type) const;
+};
+
+}  // namespace rtrain::ops

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "runlog/metrics_log.h"
+#include "runtime/experiment.h"
+#include "training/saves.h"
+
+namespace rtrain {
+
+class TensorBoardWriter;
+
+// What a run writes about itself: metrics.jsonl, the learning_rate_file, config.json and TensorBoard's events.
+// Every rank keeps the history; only the first writes.
+class Journal {
+ public:
+  // Forgets what came after the point that the run goes on from.
+  Journal(const Experiment& experiment, const Ranks& ranks, const std::optional<Resumable>& resumed);
+  ~Journal();
+
+  const History& history() const { return history_; }
+  // Whether the run was killed between saving the resumed epoch and writing its line.
+  bool lacks_resumed_epoch() const { return lacks_resumed_epoch_; }
+
+  void add_step(const Value& line);
+  // `samples` maps a dataset's name to its list.
+  void add_epoch(const Position& position, double rate, const Scores& scores, const Value::Dict& samples);
+  void sync();
+
+ private:
+  void record_config(const Config& config, bool resumed) const;
+
+  const Settings& settings_;
+  History history_;
+  bool lacks_resumed_epoch_ = false;
+  std::optional<MetricsLog> metrics_;
+  std::unique_ptr<TensorBoardWriter> tensorboard_;
+};
+
+}  // namespace rtrain
