@@ -162,10 +162,10 @@ struct Int8Tiles {
 
     for (int row = 0; row < Rows; ++row) {
       for (int v = 0; v < kVectors; ++v) {
-        const int64_t column = (strip * kPerStrip + v) * kWidth;
-        finish_vector(product, first_row + row, column, totals[row][v] * load_vector<V>(weights.scales + column));
+        totals[row][v] *= load_vector<V>(weights.scales + (strip * kPerStrip + v) * kWidth);
       }
     }
+    finish_tile(product, first_row, strip, totals);
   }
 
   PackedProduct product;

@@ -7,10 +7,10 @@ namespace rtrain::kernels {
 namespace {
 
 // For float32 weights, and for bfloat16 ones, which become float32 in the registers.
-template <typename V, typename Bits, bool Bfloat16>
+template <typename V, typename Bits, bool Bfloat16, int MostRows, int MostSums>
 struct FloatTiles {
-  static constexpr int kRows = 6;
-  static constexpr int kSums = kVectorsPerStrip<V> == 1 ? 24 : 6;
+  static constexpr int kRows = MostRows;
+  static constexpr int kSums = MostSums;
 
   template <int Rows, int Strips>
   RTRAIN_INLINE void tile(int64_t first_row, int64_t strip, WeightPrefetch& prefetch) const {
@@ -40,7 +40,6 @@ struct FloatTiles {
     const auto first_of_line = [](Bits bits) { return Bfloat16 ? bits << 16 : bits; };
     constexpr int64_t kRowsPerLine = Bfloat16 ? 2 : 1;
     int64_t k = 0;
-#pragma GCC unroll 2
     for (; k + kRowsPerLine <= depth; k += kRowsPerLine, line += PackedWeights::kLineBytes) {
       for (int s = 0; s < Strips; ++s) {
         prefetch.advance();
@@ -54,13 +53,12 @@ struct FloatTiles {
       add_terms(k, first_of_line);
     }
 
-#pragma GCC unroll 6
-    for (int row = 0; row < Rows; ++row) {
-#pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v) {
-        finish_vector(product, first_row + row, (strip * kPerStrip + v) * (sizeof(V) / sizeof(float)), sums[row][v]);
-      }
+    V totals[Rows][kVectors];
+#pragma GCC unroll 24
+    for (int i = 0; i < Rows * kVectors; ++i) {
+      totals[i / kVectors][i % kVectors] = sums[i / kVectors][i % kVectors];
     }
+    finish_tile(product, first_row, strip, totals);
   }
 
   PackedProduct product;
@@ -70,19 +68,28 @@ template <bool Bfloat16>
 RTRAIN_AVX512 [[gnu::flatten]] void multiply_floats_avx512(const PackedProduct& product, int64_t row, int64_t rows,
                                                            int64_t strip, int64_t end) {
   using Bits512 = uint32_t __attribute__((vector_size(64)));
-  multiply_in_tiles(FloatTiles<Vec512, Bits512, Bfloat16>{product}, product.weights, row, rows, strip, end);
+  multiply_in_tiles(FloatTiles<Vec512, Bits512, Bfloat16, 6, 24>{product}, product.weights, row, rows, strip, end);
+}
+
+template <bool Bfloat16>
+RTRAIN_AVX2 [[gnu::flatten]] void multiply_floats_avx2(const PackedProduct& product, int64_t row, int64_t rows,
+                                                       int64_t strip, int64_t end) {
+  multiply_in_tiles(FloatTiles<Vec, BitsVec, Bfloat16, 6, 6>{product}, product.weights, row, rows, strip, end);
+}
+
+// Large tiles of emulated vectors would take minutes to compile, and would not fit the registers.
+template <bool Bfloat16>
+void multiply_floats_portably(const PackedProduct& product, int64_t row, int64_t rows, int64_t strip, int64_t end) {
+  multiply_in_tiles(FloatTiles<Vec, BitsVec, Bfloat16, 1, 1>{product}, product.weights, row, rows, strip, end);
 }
 
 template <bool Bfloat16>
 void multiply_floats(const PackedProduct& product) {
+  const auto multiply_block = has_avx512() ? multiply_floats_avx512<Bfloat16>
+                              : has_avx2() ? multiply_floats_avx2<Bfloat16>
+                                           : multiply_floats_portably<Bfloat16>;
   for_each_packed_block(product, product.weights.depth * 4, [&](int64_t row, int64_t rows, int64_t strip, int64_t end) {
-    if (has_avx512()) {
-      multiply_floats_avx512<Bfloat16>(product, row, rows, strip, end);
-    } else {
-      vectorized([&] {
-        multiply_in_tiles(FloatTiles<Vec, BitsVec, Bfloat16>{product}, product.weights, row, rows, strip, end);
-      });
-    }
+    multiply_block(product, row, rows, strip, end);
   });
 }
 

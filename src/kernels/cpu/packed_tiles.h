@@ -13,6 +13,13 @@
 //   tile<Rows, Strips>(row, strip, prefetch)
 namespace rtrain::kernels {
 
+#if defined(__x86_64__)
+#define RTRAIN_AVX2 [[gnu::target("avx2,fma")]]
+#else
+#define RTRAIN_AVX2
+inline bool has_avx2() { return false; }
+#endif
+
 // Fetches the next weights into the cache, a little with each line of the present ones, so that memory never idles.
 struct WeightPrefetch {
   const char* next;
@@ -34,27 +41,34 @@ RTRAIN_INLINE V load_vector(const void* from) {
   return x;
 }
 
-// The last columns of a row, which do not fill a vector.
+// One row of a tile that reaches beyond the last column.
 void finish_last_columns(const PackedProduct& product, int64_t row, int64_t column, const float* sums);
 
-// Adds the bias and the residual to the sums from `column` on, and stores them.
-template <typename V>
-RTRAIN_INLINE void finish_vector(const PackedProduct& product, int64_t row, int64_t column, V sums) {
+// Adds the bias and the residual to the sums of a tile, and stores them.
+template <typename V, int Rows, int Vectors>
+RTRAIN_INLINE void finish_tile(const PackedProduct& product, int64_t first_row, int64_t strip,
+                               const V (&sums)[Rows][Vectors]) {
   constexpr int64_t kWidth = sizeof(V) / sizeof(float);
-  if (column + kWidth > product.weights.columns) [[unlikely]] {
-    float lanes[kWidth];
-    std::memcpy(lanes, &sums, sizeof sums);
-    finish_last_columns(product, row, column, lanes);
-    return;
+  const int64_t columns = product.weights.columns;
+  const int64_t first = strip * PackedWeights::kStripColumns;
+#pragma GCC unroll 1
+  for (int row = 0; row < Rows; ++row) {
+    if (first + Vectors * kWidth > columns) [[unlikely]] {
+      finish_last_columns(product, first_row + row, first, reinterpret_cast<const float*>(sums[row]));
+      continue;
+    }
+    const int64_t place = (first_row + row) * columns + first;
+    for (int v = 0; v < Vectors; ++v) {
+      V total = sums[row][v];
+      if (product.bias != nullptr) {
+        total += load_vector<V>(product.bias + first + v * kWidth);
+      }
+      if (product.residual != nullptr) {
+        total += load_vector<V>(product.residual + place + v * kWidth);
+      }
+      std::memcpy(product.result + place + v * kWidth, &total, sizeof total);
+    }
   }
-  const int64_t place = row * product.weights.columns + column;
-  if (product.bias != nullptr) {
-    sums += load_vector<V>(product.bias + column);
-  }
-  if (product.residual != nullptr) {
-    sums += load_vector<V>(product.residual + place);
-  }
-  std::memcpy(product.result + place, &sums, sizeof sums);
 }
 
 // With few rows a tile takes several strips: it needs enough separate sums to keep the processor busy.
