@@ -130,8 +130,10 @@ struct Int8Tiles {
     const char* bytes = x.bytes + (first_row - x.first_row) * x.stride;
     const Levels* levels = x.levels + (first_row - x.first_row) * x.groups;
 
-    V totals[Rows][kVectors] = {};
-    for (int64_t group = 0; group < x.groups; ++group) {
+    // Clearing these first would take as long as a third of a shallow tile.
+    V totals[Rows][kVectors];
+    int64_t group = 0;
+    do {
       Ints sums[Rows][kVectors] = {};
       const int64_t end = std::min((group + 1) * kGroupDepth, weights.depth);
       for (int64_t k = group * kGroupDepth; k < end; k += 4, line += PackedWeights::kLineBytes) {
@@ -154,17 +156,12 @@ struct Int8Tiles {
         for (int v = 0; v < kVectors; ++v) {
           const float* integer_sums =
               weights.sums + (((strip + v / kPerStrip) * x.groups + group) * kPerStrip + v % kPerStrip) * kWidth;
-          totals[row][v] += __builtin_convertvector(sums[row][v], V) * step;
-          totals[row][v] += load_vector<V>(integer_sums) * low;
+          V total = __builtin_convertvector(sums[row][v], V) * step + load_vector<V>(integer_sums) * low;
+          total *= load_vector<V>(weights.scales + (strip * kPerStrip + v) * kWidth);
+          totals[row][v] = group == 0 ? total : totals[row][v] + total;
         }
       }
-    }
-
-    for (int row = 0; row < Rows; ++row) {
-      for (int v = 0; v < kVectors; ++v) {
-        totals[row][v] *= load_vector<V>(weights.scales + (strip * kPerStrip + v) * kWidth);
-      }
-    }
+    } while (++group < x.groups);
     finish_tile(product, first_row, strip, totals);
   }
 

@@ -10,6 +10,7 @@
 
 // How a product with packed weights is cut into tiles that fit the registers. A `Kernel` computes one tile:
 //   kRows, kSums   the most rows of a tile, and the most rows times strips
+//   product        the whole task
 //   tile<Rows, Strips>(row, strip, prefetch)
 namespace rtrain::kernels {
 
@@ -71,6 +72,16 @@ RTRAIN_INLINE void finish_tile(const PackedProduct& product, int64_t first_row, 
   }
 }
 
+RTRAIN_INLINE void prefetch_result(const PackedProduct& product, int64_t first_row, int rows, int64_t strip,
+                                   int strips) {
+  for (int row = 0; row < rows; ++row) {
+    for (int s = 0; s < strips; ++s) {
+      __builtin_prefetch(product.result + (first_row + row) * product.weights.columns +
+                         (strip + s + 1) * PackedWeights::kStripColumns - 1);
+    }
+  }
+}
+
 // With few rows a tile takes several strips: it needs enough separate sums to keep the processor busy.
 template <typename Kernel, int Rows = Kernel::kRows>
 RTRAIN_INLINE void multiply_tile_row(const Kernel& kernel, int64_t row, int64_t rows, int64_t strip, int64_t end,
@@ -84,10 +95,12 @@ RTRAIN_INLINE void multiply_tile_row(const Kernel& kernel, int64_t row, int64_t 
   constexpr int kStrips = Kernel::kSums / Rows >= 4 ? 4 : Kernel::kSums / Rows >= 2 ? 2 : 1;
   if constexpr (kStrips > 1) {
     for (; strip + kStrips <= end; strip += kStrips) {
+      prefetch_result(kernel.product, row, Rows, strip, kStrips);
       kernel.template tile<Rows, kStrips>(row, strip, prefetch);
     }
   }
   for (; strip < end; ++strip) {
+    prefetch_result(kernel.product, row, Rows, strip, 1);
     kernel.template tile<Rows, 1>(row, strip, prefetch);
   }
 }
@@ -96,7 +109,7 @@ RTRAIN_INLINE void multiply_tile_row(const Kernel& kernel, int64_t row, int64_t 
 template <typename Kernel>
 RTRAIN_INLINE void multiply_in_tiles(const Kernel& kernel, const PackedWeights& weights, int64_t first_row,
                                      int64_t rows, int64_t first_strip, int64_t end) {
-  constexpr int64_t kBytesAtOnce = 16 << 10;
+  constexpr int64_t kBytesAtOnce = 64 << 10;
   const int64_t tiles = ceil_div(rows, Kernel::kRows);
   const int64_t unit = tiles == 1 || Kernel::kSums > Kernel::kRows ? 4 : 1;
   const int64_t strips = round_up(std::max<int64_t>(kBytesAtOnce / weights.strip_bytes(), 1), unit);
