@@ -5,8 +5,8 @@
 #include "base/value.h"
 #include "config/config_node.h"
 
-// What the code asks of a config, for scripts/make-schema. Only if RTRAIN_RECORD_OPTIONS names a folder, each process
-// writes a file of JSON lines there: [config, dotted path, fact, value].
+// What the code asks of a config, for scripts/make-schema. CTest names a folder in RTRAIN_RECORD_OPTIONS, and each
+// process then writes a file of JSON lines there: [config, dotted path, fact, value]. Otherwise nothing is recorded.
 namespace rtrain::config {
 
 void record(const ConfigNode& node, std::string_view fact, const Value& value = true);

@@ -1,4 +1,4 @@
-# scripts/make-schema checks this config, for options that no reference case or unit test reaches from the top.
+# test_schema.py checks this config, so that the schema gets options that no other test reaches from the top.
 train: {class: LmDataset, corpus_file: rare_options.yaml, orth_vocab: Utf8ByteTargets}
 network:
   encoder: {class: transformer_encoder, from: data, num_layers: 1, layer: &own {ff: feed_forward, norm: rms_norm}}

@@ -23,6 +23,17 @@ const Value& schema() {
   return parsed;
 }
 
+// Whether the `if` of a schema's rule holds for the class of that name, or for the default one.
+bool selects_class(const Value& condition, const Value* name) {
+  if (name == nullptr) {
+    return condition.find("required") == nullptr;
+  }
+  const Value& selector = condition.at("properties").at("class");
+  const Value* others = selector.find("not");
+  return others != nullptr ? std::ranges::count(others->at("enum").as_list(), *name) == 0
+                           : *name == selector.at("const");
+}
+
 // A rule, and those of the class that the mapping names.
 void add_rule(Rules& rules, const Value& rule, const Value& written) {
   rules.push_back(&rule);
@@ -34,9 +45,7 @@ void add_rule(Rules& rules, const Value& rule, const Value& written) {
   for (const Value& part : parts->as_list()) {
     if (const Value* reference = part.find("$ref")) {
       add_rule(rules, schema().at("definitions").at(Path(reference->as_string()).filename().string()), written);
-    } else if (const Value& condition = part.at("if"); name != nullptr
-                                                           ? *name == condition.at("properties").at("class").at("const")
-                                                           : condition.find("required") == nullptr) {
+    } else if (selects_class(part.at("if"), name)) {
       add_rule(rules, part.at("then"), written);
     }
   }
