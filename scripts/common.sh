@@ -147,8 +147,20 @@ configure() {
   printf '%s\n' "$wanted" >"$record"
 }
 
+# As configure, but a new FOLDER gets a unity build, which is much quicker when everything must be compiled.
+configure_unity_if_new() {
+  if [[ -f $1/CMakeCache.txt ]]; then
+    configure "$@"
+  else
+    configure "$1" -DRTRAIN_UNITY=ON "${@:2}"
+  fi
+}
+
+# nproc alone would obey OMP_NUM_THREADS.
+core_count() { env -u OMP_NUM_THREADS nproc; }
+
 # build FOLDER TARGET...
 build() {
   say "Building ${*:2}"
-  cmake --build "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(env -u OMP_NUM_THREADS nproc)}" --target "${@:2}"
+  cmake --build "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(core_count)}" --target "${@:2}"
 }

@@ -49,7 +49,7 @@ rtrain_folder(report -O1 PUBLIC rtrain_runlog rtrain_metrics)
 rtrain_folder(ops -O1 PUBLIC rtrain_base torch OpenMP::OpenMP_CXX)
 rtrain_folder(graph -O1 PUBLIC rtrain_config rtrain_formats rtrain_ops)
 rtrain_folder(nn -O1 PUBLIC rtrain_graph)
-rtrain_folder(search -O1 PUBLIC rtrain_graph rtrain_formats)
+rtrain_folder(search -O2 PUBLIC rtrain_graph rtrain_formats)
 rtrain_folder(distributed -O1 PUBLIC rtrain_ops rtrain_config rtrain_formats)
 rtrain_folder(optim -O1 PUBLIC rtrain_graph rtrain_runlog)
 rtrain_folder(checkpoint -O1 PUBLIC rtrain_graph rtrain_runlog)
@@ -105,6 +105,16 @@ file(CONFIGURE OUTPUT embedded/config_schema.inc CONTENT "R\"json(@schema@)json\
 set_source_files_properties(cli/schema.cpp PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/embedded)
 
 set_source_files_properties(base/version.cpp PROPERTIES COMPILE_DEFINITIONS RTRAIN_VERSION="${PROJECT_VERSION}")
+
+# CLI11's templates take long to optimize, and run only once.
+set_source_files_properties(cli/command_line.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
+
+# The kernels gain nothing from a unity build, and their speed must not depend on what else is in the file.
+get_directory_property(libraries BUILDSYSTEM_TARGETS)
+list(REMOVE_ITEM libraries rtrain_kernels)
+foreach(library ${libraries})
+  rtrain_unity(${library})
+endforeach()
 
 add_executable(rtrain cli/main.cpp)
 target_link_libraries(rtrain PRIVATE rtrain_cli CLI11::CLI11)

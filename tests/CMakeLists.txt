@@ -1,4 +1,15 @@
 find_package(Catch2 3 REQUIRED)
+find_program(RTRAIN_PYTHON NAMES python3 python)
+
+# rtrain_test(KIND NAME COMMAND...) adds the test KIND.NAME. While it runs, it records which options are read, for
+# scripts/make-schema. Tests run side by side, so idle OpenMP threads must sleep rather than spin.
+set(records ${PROJECT_BINARY_DIR}/recorded-options)
+function(rtrain_test kind name)
+  set(test ${kind}.${name})
+  add_test(NAME ${test} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+           COMMAND sh -c [[rm -rf "$0" && mkdir -p "$0" && RTRAIN_RECORD_OPTIONS=$0 exec "$@"]] ${records}/${test} ${ARGN})
+  set_tests_properties(${test} PROPERTIES LABELS ${kind} ENVIRONMENT "OMP_WAIT_POLICY=passive;RTRAIN=$<TARGET_FILE:rtrain>")
+endfunction()
 
 add_library(rtrain_test_support STATIC support/scratch_folder.cpp)
 target_include_directories(rtrain_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
@@ -13,7 +24,21 @@ list(FILTER sources EXCLUDE REGEX "/scratch_folder\\.cpp$")
 add_library(rtrain_test_network STATIC ${sources})
 target_link_libraries(rtrain_test_network PUBLIC rtrain_nn rtrain_test_support Catch2::Catch2)
 rtrain_optimize(rtrain_test_network -O1)
+rtrain_unity(rtrain_test_network)
 target_precompile_headers(rtrain_test_network REUSE_FROM rtrain_ops)
+
+# CTest starts the tests in the order of this file, so the long ones come first.
+file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} e2e/test_*.py scripts/test_*.py)
+file(GLOB cases CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/reference reference/*)
+foreach(folder ${cases})
+  if(IS_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/reference/${folder})
+    rtrain_test(reference ${folder} ${RTRAIN_PYTHON} tests/reference/run $<TARGET_FILE:rtrain> tests/reference/${folder})
+  endif()
+endforeach()
+foreach(file ${files})
+  string(REGEX MATCH "^(.*)/test_(.*)\\.py$" matched ${file})
+  rtrain_test(${CMAKE_MATCH_1} ${CMAKE_MATCH_2} ${RTRAIN_PYTHON} -m pytest -q -p no:cacheprovider tests/${file})
+endforeach()
 
 # One program for each folder of src that has tests in a folder of the same name here.
 file(GLOB test_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.cpp)
@@ -28,6 +53,7 @@ foreach(folder ${folders})
   add_executable(test_${folder} ${sources})
   target_link_libraries(test_${folder} PRIVATE rtrain_${folder} rtrain_test_support Catch2::Catch2WithMain)
   rtrain_optimize(test_${folder} -O1)
+  rtrain_unity(test_${folder})
   if(NOT folder MATCHES "^(base|config|formats|data|metrics|runlog|report|kernels)$")
     target_precompile_headers(test_${folder} REUSE_FROM rtrain_ops)
     if(NOT folder STREQUAL "ops")
@@ -37,7 +63,13 @@ foreach(folder ${folders})
       target_link_libraries(test_${folder} PRIVATE rtrain_cli)
     endif()
   endif()
-  add_test(NAME ${folder} COMMAND test_${folder})
+  rtrain_test(unit ${folder} $<TARGET_FILE:test_${folder}>)
 endforeach()
+
+get_directory_property(tests TESTS)
+list(JOIN tests "\n" names)
+file(CONFIGURE OUTPUT ${records}/tests.txt CONTENT "${names}")
+add_test(NAME schema COMMAND ${RTRAIN_PYTHON} ${PROJECT_SOURCE_DIR}/scripts/make-schema --check ${PROJECT_BINARY_DIR})
+set_tests_properties(schema PROPERTIES DEPENDS "${tests}")
 
 add_subdirectory(fuzz)

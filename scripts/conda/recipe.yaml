@@ -10,7 +10,7 @@ build:
   number: 0
   skip: not linux
   script:
-    - cmake -S . -B build-package -G Ninja -DRTRAIN_TESTS=OFF -DCMAKE_PREFIX_PATH="$PREFIX" -DCMAKE_INSTALL_PREFIX="$PREFIX"
+    - cmake -S . -B build-package -G Ninja -DRTRAIN_TESTS=OFF -DRTRAIN_UNITY=ON -DCMAKE_PREFIX_PATH="$PREFIX" -DCMAKE_INSTALL_PREFIX="$PREFIX"
     - cmake --build build-package --parallel "$CPU_COUNT" --target install
 
 requirements:

@@ -32,6 +32,7 @@ print(json.dumps({"torch": torch.__version__, "cmake": torch.utils.cmake_prefix_
 
 def build(runner: Runner, torch_prefix: str, with_tests: bool) -> list[Outcome]:
     configure: list[str | Path] = ["cmake", "-S", ROOT, "-B", BUILD, f"-DRTRAIN_TESTS={'ON' if with_tests else 'OFF'}"]
+    configure += ["-DRTRAIN_UNITY=ON"]
     # No CUDA source is compiled, so any architecture will do.
     configure += [f"-DCMAKE_PREFIX_PATH={LIBRARIES};{torch_prefix}", "-DTORCH_CUDA_ARCH_LIST=8.0"]
     if LIBRARIES.is_dir():

@@ -1,0 +1,32 @@
+"""The folders of src are layers: each includes only itself and earlier ones."""
+
+import re
+from pathlib import Path
+
+SOURCES = Path(__file__).resolve().parents[2] / "src"
+WITHOUT_LIBTORCH = ["base", "config", "formats", "data", "metrics", "runlog", "report", "kernels"]
+WITH_LIBTORCH = ["ops", "graph", "nn", "search", "distributed", "optim", "checkpoint", "runtime", "diagnostics"]
+ORDER = [*WITHOUT_LIBTORCH, *WITH_LIBTORCH, "inference", "training", "cli"]
+
+
+def includes():
+    """The folder, the file and the included name, for every #include."""
+    for file in sorted([*SOURCES.rglob("*.h"), *SOURCES.rglob("*.cpp")]):
+        name = file.relative_to(SOURCES)
+        for included in re.findall(r'^#\s*include ["<](.+?)[">]', file.read_text("utf-8"), re.MULTILINE):
+            yield name.parts[0], str(name), included
+
+
+def test_every_folder_has_its_place():
+    assert {folder for folder, _, _ in includes()} == set(ORDER)
+
+
+def test_includes_go_one_way():
+    later = {folder: tuple(f"{name}/" for name in ORDER[index + 1 :]) for index, folder in enumerate(ORDER)}
+    assert [(file, included) for folder, file, included in includes() if included.startswith(later[folder])] == []
+
+
+def test_libtorch_is_included_in_parts_and_only_by_the_folders_that_link_it():
+    found = [entry for entry in includes() if entry[2].startswith(("ATen/", "c10/", "torch/"))]
+    assert found
+    assert [file for folder, file, name in found if folder in WITHOUT_LIBTORCH or name == "torch/torch.h"] == []
