@@ -1,11 +1,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <map>
 
 #include "base/finite_statistics.h"
 #include "base/json.h"
 #include "base/text.h"
-#include "checkpoint/checkpoint_content.h"
 #include "checkpoint/checkpoint_tools.h"
 #include "formats/checkpoint_file.h"
 #include "formats/output_file.h"
@@ -16,10 +16,11 @@ namespace {
 // Everything in a file, under dotted names. A model's tensors have the names that a config uses.
 class Inventory {
  public:
-  explicit Inventory(const Value& content) {
-    const Value* model = find_entry(content, "model");
+  explicit Inventory(LazyValue content) : content_(std::move(content)) {
+    const Value& outline = content_.outline();
+    const Value* model = outline.is_dict() ? outline.find("model") : nullptr;
     model_ = model != nullptr && model->is_dict() ? model : nullptr;
-    add(content, "");
+    add(outline, "");
   }
 
   std::string json() const {
@@ -27,8 +28,8 @@ class Inventory {
     for (const Tensor& tensor : tensors_) {
       const FiniteStatistics& numbers = tensor.statistics;
       tensors.emplace_back(Value::Dict{{"name", tensor.name},
-                                       {"shape", Value::list_of(tensor.array.shape())},
-                                       {"dtype", name_of(tensor.array.dtype())},
+                                       {"shape", Value::list_of(tensor.shape)},
+                                       {"dtype", name_of(tensor.dtype)},
                                        {"min", numbers.min},
                                        {"max", numbers.max},
                                        {"mean", numbers.mean},
@@ -50,9 +51,9 @@ class Inventory {
     for (const Tensor& tensor : tensors_) {
       const FiniteStatistics& numbers = tensor.statistics;
       const auto digits = [](double number) { return fmt::format("{:.4g}", number); };
-      rows.push_back({printable(tensor.name), fmt::format("{}", tensor.array.shape()),
-                      std::string(name_of(tensor.array.dtype())), digits(numbers.min), digits(numbers.max),
-                      digits(numbers.mean), digits(numbers.stddev), std::to_string(numbers.non_finite),
+      rows.push_back({printable(tensor.name), fmt::format("{}", tensor.shape), std::string(name_of(tensor.dtype)),
+                      digits(numbers.min), digits(numbers.max), digits(numbers.mean), digits(numbers.stddev),
+                      std::to_string(numbers.non_finite),
                       tensor.is_alias() ? "same as " + printable(tensor.first_name) : ""});
     }
     return fmt::format("{}{}{}\n{} tensors, {} elements, {} not finite\n", text, text.empty() ? "" : "\n",
@@ -62,8 +63,10 @@ class Inventory {
  private:
   struct Tensor {
     std::string name;
+    // The first name of the same elements.
     std::string first_name;
-    Array array;
+    DType dtype;
+    Shape shape;
     FiniteStatistics statistics;
 
     bool is_alias() const { return first_name != name; }
@@ -75,7 +78,7 @@ class Inventory {
   void add(const Value& value, const std::string& name) {
     const std::string prefix = name.empty() || &value == model_ ? "" : name + ".";
     if (value.is_array()) {
-      add_tensor(value.as_array(), name);
+      add_tensor(*content_.tensor(value), name);
     } else if (value.is_dict()) {
       for (const auto& [key, item] : value.as_dict()) {
         add(item, prefix + (key.is_string() ? key.as_string() : to_json(key)));
@@ -89,16 +92,22 @@ class Inventory {
     }
   }
 
-  void add_tensor(const Array& array, const std::string& name) {
-    tensors_.push_back({name, aliases_.first_name(name, array), array, FiniteStatistics(array)});
-    if (!tensors_.back().is_alias()) {
-      elements_ += array.size();
+  void add_tensor(const LazyTensor& tensor, const std::string& name) {
+    const auto [first, is_new] = first_rows_.try_emplace(&tensor, tensors_.size());
+    if (is_new) {
+      tensors_.push_back({name, name, tensor.dtype, tensor.shape, FiniteStatistics(tensor.read())});
+      elements_ += element_count(tensor.shape);
       non_finite_ += tensors_.back().statistics.non_finite;
+    } else {
+      tensors_.push_back(tensors_[first->second]);
+      tensors_.back().name = name;
     }
   }
 
+  LazyValue content_;
   const Value* model_;
-  Aliases aliases_;
+  // Where each tensor first stands in `tensors_`.
+  std::map<const LazyTensor*, size_t> first_rows_;
   Value::Dict values_;
   std::vector<Tensor> tensors_;
   int64_t elements_ = 0;
@@ -108,8 +117,7 @@ class Inventory {
 }  // namespace
 
 void inspect_checkpoint(const Path& file, bool as_json) {
-  const Value content = read_checkpoint_file(file);
-  const Inventory inventory(content);
+  const Inventory inventory(open_checkpoint_file(file));
   write_file({}, as_json ? inventory.json() : inventory.text());
 }
 

@@ -4,7 +4,8 @@
 
 #include "base/path.h"
 
-// The work of `rtrain checkpoint`. Inputs are files of torch.save, or safetensors if the name ends so.
+// The work of `rtrain checkpoint`. Inputs may be in any format of formats/checkpoint_file.h, and are read tensor by
+// tensor.
 namespace rtrain {
 
 // Prints each tensor's name, shape, type, statistics and count of non-finite values to standard output.

@@ -20,15 +20,17 @@ Preload read_preload(const Options& options) {
   preload.prefix = options.get("prefix", "");
   preload.ignored_names = options.strings("ignore_params");
   preload.ignored_prefixes = options.strings("ignore_params_prefixes");
-  const Options mapping = options.child_or_empty("var_name_mapping");
-  for (const std::string& name : mapping.keys()) {
-    preload.renamed[name] = mapping.get<std::string>(name);
-  }
+  preload.rules = read_mapping_rules(options.child_or_empty("var_name_mapping"));
   preload.ignore_missing = options.get("ignore_missing", false);
   return preload;
 }
 
 }  // namespace
+
+bool Preload::ignores(const std::string& name) const {
+  return std::ranges::count(ignored_names, name) > 0 ||
+         std::ranges::any_of(ignored_prefixes, [&](const std::string& start) { return name.starts_with(start); });
+}
 
 std::vector<Preload> read_preloads(const Options& root) {
   const Options entries = root.child_or_empty("preload_from_files");

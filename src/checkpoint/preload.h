@@ -1,10 +1,10 @@
 #pragma once
 
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "checkpoint/name_mapping.h"
 #include "config/options.h"
 
 namespace rtrain {
@@ -13,6 +13,9 @@ namespace rtrain {
 struct Preload {
   enum class When { inference, first_epoch, always };
 
+  // Whether a tensor is to be left out. Its name has the prefix.
+  bool ignores(const std::string& name) const;
+
   std::string where;
   Path file;
   When when = When::inference;
@@ -20,8 +23,7 @@ struct Preload {
   std::string prefix;
   std::vector<std::string> ignored_names;
   std::vector<std::string> ignored_prefixes;
-  // From the name in the model to the name in the file.
-  std::map<std::string, std::string> renamed;
+  std::vector<MappingRule> rules;
   bool ignore_missing = false;
 };
 

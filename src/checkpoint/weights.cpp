@@ -4,106 +4,46 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <map>
-#include <ranges>
 
 #include "base/log.h"
-#include "formats/checkpoint_file.h"
+#include "checkpoint/weight_source.h"
 #include "ops/transfer.h"
 
 namespace rtrain {
 namespace {
 
-using Tensors = std::map<std::string, Array>;
-
-Tensors tensors_in(const Value& dict, const std::string& prefix = {}) {
-  Tensors tensors;
-  for (const auto& [name, value] : dict.as_dict()) {
-    if (name.is_string() && value.is_array()) {
-      tensors[prefix + name.as_string()] = value.as_array();
-    }
-  }
-  return tensors;
-}
-
-// Under the names of the model.
-Tensors tensors_of(const Preload& preload) {
-  Tensors tensors = tensors_in(Checkpoint::read(preload.file).tensors(preload.checkpoint_key), preload.prefix);
-  std::erase_if(tensors, [&](const auto& entry) {
-    const auto starts_name = [&](const std::string& prefix) { return entry.first.starts_with(prefix); };
-    return std::ranges::count(preload.ignored_names, entry.first) > 0 ||
-           std::ranges::any_of(preload.ignored_prefixes, starts_name);
-  });
-  Tensors renamed;
-  for (const auto& [in_model, in_file] : preload.renamed) {
-    if (!tensors.contains(in_file)) {
-      throw InputError("{}: var_name_mapping names '{}', which {} does not supply", preload.where, in_file,
-                       preload.file);
-    }
-    renamed[in_model] = tensors.at(in_file);
-  }
-  for (const std::string& in_file : std::views::values(preload.renamed)) {
-    tensors.erase(in_file);
-  }
-  renamed.merge(tensors);
-  return renamed;
-}
-
-const Array* find_tensor(const Tensors& tensors, const NamedParameter& parameter) {
-  auto found = tensors.find(parameter.name);
-  for (size_t i = 0; found == tensors.end() && i < parameter.aliases.size(); ++i) {
-    found = tensors.find(parameter.aliases[i]);
-  }
-  return found == tensors.end() ? nullptr : &found->second;
-}
-
-std::set<std::string> assign(const std::vector<NamedParameter>& parameters, const Tensors& tensors,
-                             const std::string& source) {
+// Assigns each parameter from the first source that supplies it. One tensor of a file is in memory at a time, beside
+// the parameters that are done. The largest go first, while those take the least memory.
+void assign_from_sources(std::vector<NamedParameter> parameters, const std::vector<WeightSource>& sources) {
   const at::NoGradGuard no_grad;
-  std::set<std::string> assigned;
-  std::vector<std::string> misfits;
+  std::ranges::stable_sort(parameters, std::greater(),
+                           [](const NamedParameter& named) { return element_count(named.parameter->shape); });
   for (const NamedParameter& named : parameters) {
-    const Array* tensor = find_tensor(tensors, named);
-    if (tensor != nullptr && tensor->shape() != named.parameter->shape) {
-      misfits.push_back(fmt::format("{} is {} there and {} here", named.name, tensor->shape(), named.parameter->shape));
-    } else if (tensor != nullptr) {
-      named.parameter->assign(to_tensor(*tensor));
-      assigned.insert(named.name);
+    const auto source = std::ranges::find_if(sources, [&](const WeightSource& one) { return one.supplies(named); });
+    if (source != sources.end()) {
+      named.parameter->assign(source->read(named));
     }
   }
-  if (!misfits.empty()) {
-    throw InputError("{} has parameters in the wrong shape: {}", source, fmt::join(misfits, "; "));
+}
+
+std::set<std::string> names_supplied(const std::vector<NamedParameter>& parameters, const WeightSource& source) {
+  std::set<std::string> names;
+  for (const NamedParameter& named : parameters) {
+    if (source.supplies(named)) {
+      names.insert(named.name);
+    }
   }
-  return assigned;
+  return names;
 }
 
 }  // namespace
 
-Checkpoint Checkpoint::read(const Path& file) {
-  Checkpoint checkpoint{file, read_checkpoint_file(file)};
-  if (!checkpoint.content.is_dict()) {
-    throw InputError("{}: a checkpoint is a dict, but this is {}", file, checkpoint.content.kind());
-  }
-
-  return checkpoint;
-}
-
-const Value& Checkpoint::tensors(const std::optional<std::string>& key) const {
-  const Value* dict = key && !is_safetensors(file) ? content.find(*key) : &content;
-  if (dict == nullptr || !dict->is_dict()) {
-    throw InputError("{} has no parameters under the key '{}'", file, key.value_or(""));
-  }
-  return *dict;
-}
-
-int64_t Checkpoint::number(const std::string& key) const {
-  const Value* value = content.find(key);
-  return value != nullptr && value->is_int() ? value->as_int() : 0;
-}
-
 Value state_dict(const std::vector<NamedParameter>& parameters) {
   Value::Dict tensors;
   for (const NamedParameter& named : parameters) {
+    if (!named.parameter->has_values()) {
+      continue;
+    }
     const Array array = to_array(named.parameter->dense());
     tensors.emplace_back(named.name, array);
     for (const std::string& alias : named.aliases) {
@@ -113,31 +53,33 @@ Value state_dict(const std::vector<NamedParameter>& parameters) {
   return tensors;
 }
 
-std::set<std::string> assign_weights(const std::vector<NamedParameter>& parameters, const Value& tensors,
+std::set<std::string> assign_weights(const std::vector<NamedParameter>& parameters, const LazyTensors& tensors,
                                      const std::string& source) {
-  return assign(parameters, tensors_in(tensors), source);
+  const std::vector<WeightSource> sources{WeightSource(parameters, tensors, source)};
+  assign_from_sources(parameters, sources);
+  return names_supplied(parameters, sources.front());
 }
 
 std::map<std::string, bool> load_weights(const std::vector<NamedParameter>& parameters, const Checkpoint* checkpoint,
                                          const std::vector<Preload>& preloads,
                                          const std::vector<NamedParameter>& required) {
+  std::vector<WeightSource> sources;
   std::map<std::string, bool> supplied;
-  if (checkpoint != nullptr) {
-    for (const std::string& name : assign_weights(parameters, checkpoint->tensors(), checkpoint->file)) {
-      supplied[name] = false;
-    }
-  }
-  // Backwards, so that the first entry has the last word.
-  for (const Preload& preload : std::views::reverse(preloads)) {
-    const std::set<std::string> names =
-        assign(parameters, tensors_of(preload), fmt::format("{}: {}", preload.where, preload.file));
+  for (const Preload& preload : preloads) {
+    const std::set<std::string> names = names_supplied(parameters, sources.emplace_back(parameters, preload));
     if (names.empty()) {
       throw InputError("{}: {} supplies no parameter of the network; `rtrain checkpoint inspect` lists its names",
                        preload.where, preload.file);
     }
     log::info("preloaded {} parameters from {}", names.size(), preload.file);
     for (const std::string& name : names) {
-      supplied[name] = preload.when == Preload::When::always;
+      supplied.try_emplace(name, preload.when == Preload::When::always);
+    }
+  }
+  if (checkpoint != nullptr) {
+    sources.emplace_back(parameters, checkpoint->tensors(), checkpoint->file);
+    for (const std::string& name : names_supplied(parameters, sources.back())) {
+      supplied.try_emplace(name, false);
     }
   }
 
@@ -160,6 +102,7 @@ std::map<std::string, bool> load_weights(const std::vector<NamedParameter>& para
   if (checkpoint != nullptr) {
     require("", checkpoint->file);
   }
+  assign_from_sources(parameters, sources);
   return supplied;
 }
 

@@ -1,38 +1,33 @@
 #pragma once
 
-#include <optional>
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "base/value.h"
+#include "checkpoint/checkpoint.h"
 #include "checkpoint/preload.h"
 #include "graph/network.h"
 
-// Parameters from files, and for them.
+// Loads a network's parameters from files, and collects them for saving.
 namespace rtrain {
 
-struct Checkpoint {
-  static Checkpoint read(const Path& file);
-
-  // The dict under `key`; safetensors have no keys.
-  const Value& tensors(const std::optional<std::string>& key = "model") const;
-  // `epoch` or `step`; 0 if the file has none.
-  int64_t number(const std::string& key) const;
-
-  Path file;
-  Value content;
-};
-
-// By name, aliases included. On the CPU it shares the parameters' memory.
+// The parameters that have values, by name, aliases included. On the CPU it shares the memory of those that are not
+// packed. Trained parameters are float32; a frozen matrix may be bfloat16.
 Value state_dict(const std::vector<NamedParameter>& parameters);
 
 // Overwrites the parameters that `tensors` has, and gives their names. `source` is for messages.
-std::set<std::string> assign_weights(const std::vector<NamedParameter>& parameters, const Value& tensors,
+std::set<std::string> assign_weights(const std::vector<NamedParameter>& parameters, const LazyTensors& tensors,
                                      const std::string& source);
+inline std::set<std::string> assign_weights(const std::vector<NamedParameter>& parameters, const Value& dict,
+                                            const std::string& source) {
+  return assign_weights(parameters, as_lazy_tensors(dict), source);
+}
 
-// Loads `checkpoint`, if there is one, and then the preloads; a `required` parameter that is due from one of them and
-// comes from none is an InputError. Gives the names that came from a file, each with whether an `always` entry gave it.
+// Gives each parameter its values from the first preload that has it, or else from `checkpoint`, which may be null.
+// It is an InputError if one of these should have a `required` parameter and none does.
+// Gives the names of the loaded parameters, each with whether it came from an `always` entry.
 std::map<std::string, bool> load_weights(const std::vector<NamedParameter>& parameters, const Checkpoint* checkpoint,
                                          const std::vector<Preload>& preloads,
                                          const std::vector<NamedParameter>& required);

@@ -25,7 +25,7 @@ template <typename Open>
 Sound open_sound(std::string_view name, const Open& open) {
   Sound sound(open(), sf_close);
   if (!sound) {
-    // The reason is a global of the library, so with several threads it may be that of another recording, or none.
+    // libsndfile keeps the reason in a global, which another thread may have changed or cleared by now.
     fail_to_decode(name, sf_error(nullptr) != SF_ERR_NO_ERROR ? sf_strerror(nullptr) : "unknown format");
   }
   return sound;
@@ -41,7 +41,7 @@ class Decoder {
   Decoder(const Decoder&) = delete;
   Decoder& operator=(const Decoder&) = delete;
 
-  // In blocks, since the number of frames in the header is only a claim.
+  // Reads in blocks, since the header's number of frames may be wrong.
   Audio decode() {
     constexpr int64_t kBlockSamples = int64_t{1} << 20;
     Audio audio{.samples = {}, .channels = info_.channels, .sample_rate = info_.samplerate};

@@ -36,7 +36,7 @@ class Descriptor {
   Path name_;
 };
 
-// By default such a limit ends the process with a signal, and without a word.
+// By default, a write beyond `ulimit -f` kills the process with a signal and no message.
 void report_file_size_limit_as_error();
 
 [[noreturn]] void fail_to_read(const Path& name, int error_number);

@@ -12,7 +12,7 @@ namespace rtrain::limits {
 // Real text packs about 3 to 15 times; a run of one byte packs 200 to 1,000 times.
 constexpr int64_t kExpansion = 100;
 constexpr int64_t kFreeExpansionBytes = int64_t{256} << 20;
-// Of one tensor.
+// The most axes that a tensor may have.
 constexpr size_t kAxes = 64;
 
 inline bool expands_too_much(int64_t stored_bytes, int64_t expanded_bytes) {

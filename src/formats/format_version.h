@@ -8,10 +8,11 @@
 
 namespace rtrain {
 
-// Of checkpoints, saves inside an epoch, config.json and crash reports. docs/checkpoints.md describes them.
+// The version of checkpoints, saves inside an epoch, config.json and crash reports. docs/checkpoints.md describes them.
 constexpr int64_t kFormatVersion = 1;
 
-// Refuses what a later release wrote. RETURNN's files have no version. Not an InputError, which would pass for damage.
+// Refuses what a later release wrote. RETURNN's files have no version. It throws an Error, since after an InputError
+// the trainer would take the file for damaged and fall back to an older one.
 inline void require_known_format(const Value& content, const Path& file) {
   const Value* version = content.is_dict() ? content.find("format_version") : nullptr;
   if (version != nullptr && version->is_int() && version->as_int() > kFormatVersion) {

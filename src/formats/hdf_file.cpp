@@ -96,7 +96,7 @@ class HdfSource {
 
   std::shared_ptr<OpenFile> open() const {
     return open_files().get(this, [&] {
-      bytes_.require_unchanged();
+      bytes_.require_same_file();
       const Id access = hdf::file_access();
       Id file(H5Fopen(bytes_.path().c_str(), H5F_ACC_RDONLY, access));
       if (file < 0) {
@@ -186,7 +186,7 @@ class HdfSource {
 };
 
 struct HdfArray::State {
-  // Without `begin`, all of a dataset that may have no axis to select from.
+  // Without `begin` it reads the whole dataset, which may be a scalar.
   Array read_with_library(const Shape& wanted, std::optional<int64_t> begin) const {
     const auto lock = hdf::lock();
     const std::shared_ptr<OpenFile> open = source->open();
@@ -242,7 +242,7 @@ HdfFile::HdfFile(const Path& file) : path_(file), source_(std::make_shared<const
 bool HdfFile::has(const std::string& name) const {
   const auto lock = hdf::lock();
   const std::shared_ptr<OpenFile> open = source_->open();
-  // HDF5 wants each group on the way to be asked for first.
+  // HDF5 fails if a parent group is missing, so we check each part of the path in turn.
   Path so_far = "/";
   for (const Path& part : Path(name).relative_path()) {
     so_far /= part;

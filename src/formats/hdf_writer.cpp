@@ -54,7 +54,7 @@ class Elements {
 
 struct Column {
   DType dtype = DType::float32;
-  // Of what is in the file already.
+  // Counts only the rows that are in the file already.
   Shape shape;
   Id dataset;
   std::vector<Array> waiting;

@@ -17,7 +17,7 @@ namespace rtrain {
 namespace {
 
 constexpr size_t kBlockBytes = size_t{64} << 10;
-// More than this is left to the page cache, which can give memory back.
+// A larger file is mapped, since the system can take mapped pages back when memory runs short.
 constexpr size_t kHeapBytes = size_t{32} << 20;
 
 bool is_gzip_name(const Path& file) { return file.native().ends_with(".gz"); }
@@ -115,15 +115,16 @@ size_t InputStream::read(std::span<char> target) {
   if (!gunzip_) {
     return descriptor_.read(target);
   }
-  if (!looked_ahead_ && gunzip_->looks_like_bomb()) {
-    look_ahead_for_bomb();
+  if (!checked_expansion_ && gunzip_->looks_like_bomb()) {
+    check_expansion_in_advance();
   }
   return gunzip_->read(target);
 }
 
-// A dry run reaches the limit at no cost in memory, whereas our caller may keep many bytes for each one it gets.
-void InputStream::look_ahead_for_bomb() {
-  looked_ahead_ = true;
+// Unpacks the whole file once and keeps nothing. A file that grows too much is so refused before the caller, who may
+// keep many bytes for each one that it gets, has filled the memory.
+void InputStream::check_expansion_in_advance() {
+  checked_expansion_ = true;
   if (is_regular(name())) {
     const Descriptor again = Descriptor::for_reading(name());
     Gunzip dry_run(again);

@@ -24,11 +24,11 @@ class InputStream {
   size_t read(std::span<char> target);
 
  private:
-  void look_ahead_for_bomb();
+  void check_expansion_in_advance();
 
   Descriptor descriptor_;
   std::unique_ptr<Gunzip> gunzip_;
-  bool looked_ahead_ = false;
+  bool checked_expansion_ = false;
 };
 
 // All bytes of an InputStream. A large file is mapped, after being unpacked to a nameless temporary file if need be.

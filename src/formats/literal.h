@@ -28,7 +28,7 @@ struct LiteralSyntax {
 //   }
 //   reader.finish();
 //
-// A tuple counts as a list. Only `read_value` looks for keys that stand twice.
+// A tuple counts as a list. Only `read_value` looks for repeated keys.
 class LiteralReader {
  public:
   enum class Kind { none, boolean, number, string, list, dict };
@@ -55,7 +55,7 @@ class LiteralReader {
   // Refuses any text after the value.
   void finish();
 
-  // Of the value that was last peeked at, begun or read.
+  // The line of the value that was last peeked at, begun or read.
   int64_t line() const;
   // "FILE:LINE"
   std::string where() const;

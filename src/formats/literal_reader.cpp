@@ -16,7 +16,7 @@ namespace {
 struct Container {
   char closer = 0;
   bool is_dict = false;
-  // Brackets that only stand around it, as in `([1])`.
+  // The number of plain brackets around it, such as the outer ones of `([1])`.
   int groups = 0;
   bool has_items = false;
   bool expects_key = false;
@@ -24,7 +24,7 @@ struct Container {
   bool has_keywords() const { return is_dict && closer == ')'; }
 };
 
-// Finds a key that stands twice in constant time, without copies of the keys.
+// Finds a repeated key in constant time, without copying the keys.
 class KeySet {
  public:
   explicit KeySet(const Value::Dict& entries) : indices_(0, Hash{&entries}, Equal{&entries}) {}

@@ -123,7 +123,7 @@ size_t LiteralScanner::end_of_string_or_comment(size_t ahead) {
 bool LiteralScanner::at_tuple() {
   int depth = 0;
   bool empty = true;
-  // A first item beyond the limit is the whole content of a file in brackets, not part of a tuple.
+  // If the first item is longer than the limit, we assume that the brackets only enclose the file's content.
   for (size_t ahead = 1; ahead <= limits::kLineBytes; ++ahead) {
     const int c = peek(ahead);
     if (c == kEnd || (depth == 0 && (c == ',' || c == ')'))) {

@@ -36,10 +36,10 @@ class LiteralScanner {
   // Whether the `(` that is next starts a tuple, rather than brackets around one value.
   bool at_tuple();
 
-  // With the strings that follow it, joined.
+  // Adjacent strings are joined, as in Python.
   void read_string(std::string& text);
   void read_name(std::string& name);
-  // Any way to write one. If the text is no number, the error says that a value was expected.
+  // Takes any of Python's notations. If the text is no number, the error says that a value was expected.
   Value read_number();
 
   [[noreturn]] void fail(std::string_view message) const;

@@ -5,7 +5,7 @@
 
 #include "base/path.h"
 
-// Files that are whole or absent. A failure is an Error with the file's name and the system's reason.
+// Files that appear only once they are complete. A failure is an Error with the file's name and the system's reason.
 namespace rtrain {
 
 // An empty temporary file that `commit` syncs and renames to `file`, and that is removed otherwise. Its name is `file`

@@ -98,7 +98,7 @@ int64_t PickleObject::as_integer() const {
   return integer;
 }
 
-// The stack machine that a pickle is a program for.
+// A pickle is a program for a stack machine. This runs it, but only records the calls that it asks for.
 class PickleGraph::Machine {
  public:
   Machine(PickleGraph& graph, std::string_view bytes, const Allows& allows)
@@ -313,7 +313,7 @@ class PickleGraph::Machine {
 
   bool extend(Kind kind, const Items& items) {
     PickleObject& container = top();
-    // What is put into an object of some class is as inert as the object.
+    // Objects of other classes are never built, so items for them are dropped.
     if (container.kind == Kind::call) {
       return true;
     }
@@ -325,7 +325,7 @@ class PickleGraph::Machine {
   }
 
   bool remember(uint64_t index) {
-    // Each entry takes a byte to write, so a greater index is only a claim.
+    // Each entry takes at least a byte of the file, so a greater index cannot be right.
     if (index > uint64_t(graph_.stored_bytes_) + 255) {
       fail_damaged("a reference is out of range");
     }

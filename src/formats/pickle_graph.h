@@ -9,7 +9,7 @@
 
 #include "base/value.h"
 
-// A pickle as a graph of inert objects: a call is only written down, never made.
+// A pickle as a graph of plain objects. A call is only recorded, never made.
 // Failures are InputErrors without a file's name, which the caller adds.
 namespace rtrain {
 

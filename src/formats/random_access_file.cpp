@@ -17,6 +17,14 @@ HandleCache<const Descriptor>& descriptors() {
   return *cache;
 }
 
+FileVersion version_of(const struct stat& status) {
+  return {status.st_ino, status.st_size, status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec};
+}
+
+[[noreturn]] void fail_as_changed(const Path& file) {
+  throw InputError("{}: the file was changed while it was in use", file);
+}
+
 }  // namespace
 
 FileVersion FileVersion::of(const Path& file) {
@@ -27,25 +35,39 @@ FileVersion FileVersion::of(const Path& file) {
   if (!S_ISREG(status.st_mode)) {
     throw InputError("cannot read {}: it is {}", file, S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
   }
-  return {status.st_ino, status.st_size, status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec};
+  return version_of(status);
 }
 
 RandomAccessFile::~RandomAccessFile() { descriptors().forget(this); }
 
-void RandomAccessFile::require_unchanged() const {
+void RandomAccessFile::require_same_file() const {
   // A new time alone is no change: users touch files to save them from a scratch disk's clean-up.
   if (const FileVersion now = FileVersion::of(path_); now.inode != version_.inode || now.size != version_.size) {
-    throw InputError("{}: the file was changed while it was in use", path_);
+    fail_as_changed(path_);
   }
 }
 
-void RandomAccessFile::read(int64_t offset, std::span<std::byte> target) const {
-  const std::shared_ptr<const Descriptor> descriptor = descriptors().get(this, [&] {
-    require_unchanged();
+void RandomAccessFile::require_unmodified() const {
+  struct stat status{};
+  if (fstat(descriptor()->number(), &status) != 0) {
+    fail_to_read(path_, errno);
+  }
+  if (version_of(status) != version_) {
+    fail_as_changed(path_);
+  }
+}
+
+std::shared_ptr<const Descriptor> RandomAccessFile::descriptor() const {
+  return descriptors().get(this, [&] {
+    require_same_file();
     return std::shared_ptr<const Descriptor>(new Descriptor(Descriptor::for_reading(path_)));
   });
+}
+
+void RandomAccessFile::read(int64_t offset, std::span<std::byte> target) const {
+  const std::shared_ptr<const Descriptor> file = descriptor();
   while (!target.empty()) {
-    const ssize_t count = pread(descriptor->number(), target.data(), target.size(), offset);
+    const ssize_t count = pread(file->number(), target.data(), target.size(), offset);
     if (count > 0) {
       target = target.subspan(count);
       offset += count;

@@ -2,13 +2,16 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 
 #include "base/path.h"
 
 namespace rtrain {
 
-// What tells one state of a file from another.
+class Descriptor;
+
+// Changes when a file is replaced or written to.
 struct FileVersion {
   uint64_t inode = 0;
   int64_t size = 0;
@@ -32,10 +35,15 @@ class RandomAccessFile {
 
   // Fills all of `target`, or throws an InputError.
   void read(int64_t offset, std::span<std::byte> target) const;
-  // What was learnt about the file no longer holds once it has been rewritten.
-  void require_unchanged() const;
+  // Throws if the path now leads to another file, or to one of another size.
+  void require_same_file() const;
+  // Throws if the open file was written to since this object was made, so that reads before this call can be trusted.
+  // Deleting the file, or renaming another one over it, does not disturb an open file.
+  void require_unmodified() const;
 
  private:
+  std::shared_ptr<const Descriptor> descriptor() const;
+
   Path path_;
   FileVersion version_;
 };

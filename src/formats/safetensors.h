@@ -2,14 +2,18 @@
 
 #include "base/path.h"
 #include "base/value.h"
+#include "formats/lazy_value.h"
 
-// Safetensors files, as a dict from name to Array.
+// Safetensors files, as a dict from name to tensor.
 namespace rtrain {
 
-// A damaged file is an InputError that names it.
-Value read_safetensors(const Path& file);
+// Reads only the header. A damaged one, or a file that is cut off, is an InputError that names the file.
+// Floats of 8 bits are given as bfloat16, which holds them exactly.
+LazyValue open_safetensors(const Path& file);
+inline Value read_safetensors(const Path& file) { return open_safetensors(file); }
 
-// Atomic and synced. The format cannot share, so tensors with the same elements are each written in full.
-void write_safetensors(const Path& file, const Value& tensors);
+// Atomic and synced, with one tensor in memory at a time. The format has no shared tensors, so each name gets a copy.
+void write_safetensors(const Path& file, LazyTensors tensors);
+inline void write_safetensors(const Path& file, const Value& dict) { write_safetensors(file, as_lazy_tensors(dict)); }
 
 }  // namespace rtrain

@@ -2,12 +2,14 @@
 
 #include "base/path.h"
 #include "base/value.h"
+#include "formats/lazy_value.h"
 
 // The zip archives of torch.save. Tensors are Arrays; nothing in a file is ever executed.
 namespace rtrain {
 
-// A damaged file, one with a wrong checksum included, is an InputError that names it.
-Value read_torch_file(const Path& file);
+// Compares all checksums, but keeps no tensor in memory. A damaged file is an InputError that names it.
+LazyValue open_torch_file(const Path& file);
+inline Value read_torch_file(const Path& file) { return open_torch_file(file); }
 
 // Atomic and synced; torch.load(weights_only=True) opens it. Arrays with the same elements in memory share a storage.
 void write_torch_file(const Path& file, const Value& value);

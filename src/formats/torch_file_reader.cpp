@@ -4,11 +4,14 @@
 #include <array>
 #include <cstring>
 #include <map>
+#include <optional>
+#include <set>
 
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/expansion.h"
 #include "formats/pickle_graph.h"
+#include "formats/random_access_file.h"
 #include "formats/torch_file.h"
 #include "formats/torch_storage_types.h"
 #include "formats/zip_archive.h"
@@ -18,8 +21,8 @@ namespace {
 
 using Kind = PickleObject::Kind;
 
-// Nothing is run in any case. Objects of these kinds lie beside the weights in real checkpoints, and are passed over.
-// Any other name is a sign that the file is meant to run code, which its user should hear about.
+// Real checkpoints hold objects of these kinds beside the weights, and we skip them. Nothing is ever run, but any other
+// name is refused: it suggests that the file was made to run code, which the user should know.
 bool is_harmless(std::string_view global) {
   constexpr std::array<std::string_view, 11> kPackages{"torch.",   "numpy.",    "collections.", "argparse.",
                                                        "pathlib.", "datetime.", "returnn.",     "omegaconf.",
@@ -36,7 +39,7 @@ bool is_harmless(std::string_view global) {
 }
 
 // Protocol 2 has no bytes; it writes a call that encodes a string of code points below 256.
-std::string bytes_of(const PickleObject& object) {
+std::string pickled_bytes(const PickleObject& object) {
   if (object.kind != Kind::call || object.text != "_codecs.encode" || object.at(0).kind != Kind::string) {
     return std::string(object.kind == Kind::bytes ? object.text : "");
   }
@@ -54,7 +57,7 @@ Value numpy_scalar(const PickleObject& call) {
       {"i4", DType::int32},   {"i2", DType::int16},   {"i1", DType::int8},    {"u4", DType::uint32},
       {"u2", DType::uint16},  {"u1", DType::uint8},   {"b1", DType::uint8}};
   const auto type = kTypes.find(call.at(0).at(0).text);
-  const std::string bytes = bytes_of(call.at(1));
+  const std::string bytes = pickled_bytes(call.at(1));
   if (type == kTypes.end() || std::ssize(bytes) != size_of(type->second)) {
     return "<numpy scalar>";
   }
@@ -76,7 +79,8 @@ Shape sizes_of(const PickleObject& tuple) {
 
 // Where a tensor lies in its storage, in elements.
 struct View {
-  std::string_view storage;
+  // The member of the archive.
+  std::string storage;
   DType dtype;
   int64_t offset;
   Shape shape;
@@ -84,16 +88,22 @@ struct View {
 
   auto operator<=>(const View&) const = default;
 
-  bool fits(int64_t storage_elements) const {
-    int64_t last = offset;
+  // From the first element to the last, gaps included. Nothing if that is negative or overflows.
+  std::optional<int64_t> extent() const {
+    int64_t elements = 1;
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       int64_t span = 0;
       if (strides[axis] < 0 || __builtin_mul_overflow(shape[axis] - 1, strides[axis], &span) ||
-          __builtin_add_overflow(last, span, &last)) {
-        return false;
+          __builtin_add_overflow(elements, span, &elements)) {
+        return std::nullopt;
       }
     }
-    return offset >= 0 && last < storage_elements;
+    return elements;
+  }
+
+  bool fits(int64_t storage_elements) const {
+    const std::optional<int64_t> elements = extent();
+    return elements && offset >= 0 && *elements <= storage_elements - offset;
   }
 
   bool is_contiguous() const {
@@ -118,6 +128,23 @@ struct View {
   }
 };
 
+Array read_view(const ZipArchive& archive, const View& view) {
+  if (element_count(view.shape) == 0) {
+    return {view.dtype, view.shape};
+  }
+  const int64_t width = size_of(view.dtype);
+  // Booleans pass through a cast, as a byte above 1 is no valid bool.
+  const Array stored(view.dtype == DType::boolean ? DType::uint8 : view.dtype, view.shape);
+  if (view.is_contiguous()) {
+    archive.read_part(view.storage, view.offset * width, stored.bytes());
+  } else {
+    const Array with_gaps(DType::uint8, {view.extent().value() * width});
+    archive.read_part(view.storage, view.offset * width, with_gaps.bytes());
+    view.gather(with_gaps.bytes().data(), stored.bytes().data(), 0, width);
+  }
+  return stored.cast(view.dtype);
+}
+
 DType storage_dtype(std::string_view global) {
   const auto* found = std::ranges::find(kTorchStorageTypes, global, &TorchStorageType::global);
   if (found == kTorchStorageTypes.end()) {
@@ -136,22 +163,24 @@ DType named_dtype(std::string_view global) {
 
 class TorchReader {
  public:
-  explicit TorchReader(const ZipArchive& archive)
-      : archive_(archive), file_bytes_(int64_t(std::filesystem::file_size(archive.path()))) {
+  explicit TorchReader(const Path& file)
+      : archive_(std::make_shared<const ZipArchive>(file)), file_bytes_(FileVersion::of(file).size) {
     // The folder in the archive is named after the file as it was first saved.
-    const std::vector<std::string> members = archive.members();
+    const std::vector<std::string> members = archive_->members();
     folder_ = members.empty() ? "" : members.front().substr(0, members.front().find('/') + 1);
   }
 
-  Value read() {
-    if (!archive_.has(folder_ + "data.pkl")) {
+  LazyValue open() {
+    if (!archive_->has(folder_ + "data.pkl")) {
       throw InputError("a zip archive, but not one of torch.save: it has no data.pkl");
     }
-    if (archive_.has(folder_ + "byteorder") && archive_.read(folder_ + "byteorder") != "little") {
+    if (archive_->has(folder_ + "byteorder") && archive_->read(folder_ + "byteorder") != "little") {
       throw InputError("the file comes from a big-endian machine; load it with PyTorch and save it again");
     }
-    const std::string pickle = archive_.read(folder_ + "data.pkl");
-    return PickleGraph(pickle, is_harmless).to_value([&](const PickleObject& object) { return interpret(object); });
+    const std::string pickle = archive_->read(folder_ + "data.pkl");
+    Value outline =
+        PickleGraph(pickle, is_harmless).to_value([&](const PickleObject& object) { return interpret(object); });
+    return {std::move(outline), tensors_};
   }
 
  private:
@@ -192,68 +221,59 @@ class TorchReader {
   }
 
   // The arguments start with storage, offset, shape and strides; a storage's id is ("storage", type, key, ...).
-  Array tensor(const PickleObject& arguments, DType dtype) {
-    const View view{arguments.at(0).at(0).at(2).text, dtype, arguments.at(1).as_integer(), sizes_of(arguments.at(2)),
-                    sizes_of(arguments.at(3))};
+  Value tensor(const PickleObject& arguments, DType dtype) {
+    const View view{fmt::format("{}data/{}", folder_, arguments.at(0).at(0).at(2).text), dtype,
+                    arguments.at(1).as_integer(), sizes_of(arguments.at(2)), sizes_of(arguments.at(3))};
     if (view.shape.size() > limits::kAxes || view.strides.size() != view.shape.size()) {
       throw InputError("a tensor has {} axes and {} strides", view.shape.size(), view.strides.size());
     }
-    if (!tensors_.contains(view)) {
-      tensors_[view] = element_count(view.shape) == 0 ? Array(dtype, view.shape) : load(view);
+    if (const auto known = indices_.find(view); known != indices_.end()) {
+      return LazyValue::placeholder(known->second);
     }
-    return tensors_[view];
+    // Empty tensors have nothing to check, and do not count as tied.
+    if (element_count(view.shape) > 0) {
+      check(view);
+      indices_[view] = tensors_.size();
+    }
+    const auto read = [archive = archive_, view] { return read_view(*archive, view); };
+    tensors_.push_back(std::make_shared<LazyTensor>(LazyTensor{dtype, view.shape, read}));
+    return LazyValue::placeholder(tensors_.size() - 1);
   }
 
-  Array load(const View& view) {
-    const Array& bytes = storage(view.storage);
+  void check(const View& view) {
+    const int64_t storage_bytes = archive_->size_of(view.storage);
     const int64_t width = size_of(view.dtype);
-    if (!view.fits(bytes.size() / width)) {
-      throw InputError("a tensor of shape {} does not fit its storage of {} bytes", view.shape, bytes.size());
+    if (!view.fits(storage_bytes / width)) {
+      throw InputError("a tensor of shape {} does not fit its storage of {} bytes", view.shape, storage_bytes);
     }
-    std::byte* start = bytes.bytes().data() + view.offset * width;
-    if (view.is_contiguous() && view.dtype != DType::boolean) {
-      return {view.dtype, view.shape, std::shared_ptr<void>(std::make_shared<Array>(bytes), start)};
-    }
-    count_allocation(element_count(view.shape) * width);
-    // Booleans pass through a cast, as a byte above 1 is no valid bool.
-    const Array copy(view.dtype == DType::boolean ? DType::uint8 : view.dtype, view.shape);
-    view.gather(start, copy.bytes().data(), 0, width);
-    return copy.cast(view.dtype);
-  }
-
-  const Array& storage(std::string_view key) {
-    if (!storages_.contains(key)) {
-      const std::string member = fmt::format("{}data/{}", folder_, key);
-      const int64_t size = archive_.size_of(member);
-      count_allocation(size);
-      const Array bytes(DType::uint8, {size});
-      archive_.read_into(member, bytes.bytes());
-      storages_[key] = bytes;
-    }
-    return storages_[key];
-  }
-
-  void count_allocation(int64_t bytes) {
-    allocated_bytes_ += bytes;
-    if (limits::expands_too_much(file_bytes_, allocated_bytes_)) {
+    const bool is_new_storage = verified_.insert(view.storage).second;
+    all_storage_bytes_ += is_new_storage ? storage_bytes : 0;
+    all_tensor_bytes_ += element_count(view.shape) * width;
+    if (limits::expands_too_much(file_bytes_, std::max(all_storage_bytes_, all_tensor_bytes_))) {
       throw InputError("the file unpacks to {}", limits::too_much_expansion());
     }
+    if (is_new_storage) {
+      archive_->verify(view.storage);
+    }
   }
 
-  const ZipArchive& archive_;
+  std::shared_ptr<const ZipArchive> archive_;
   int64_t file_bytes_;
   std::string folder_;
-  std::map<std::string_view, Array> storages_;
-  std::map<View, Array> tensors_;
-  int64_t allocated_bytes_ = 0;
+  std::vector<std::shared_ptr<const LazyTensor>> tensors_;
+  // Into `tensors_`.
+  std::map<View, size_t> indices_;
+  std::set<std::string> verified_;
+  int64_t all_storage_bytes_ = 0;
+  int64_t all_tensor_bytes_ = 0;
 };
 
 }  // namespace
 
-Value read_torch_file(const Path& file) {
-  const ZipArchive archive(file);
+LazyValue open_torch_file(const Path& file) {
+  TorchReader reader(file);
   try {
-    return TorchReader(archive).read();
+    return reader.open();
   } catch (const InputError& error) {
     // The archive's own errors name the file already.
     if (std::string_view(error.what()).starts_with(file.native() + ": ")) {

@@ -52,22 +52,64 @@ class Reader {
   }
 
   void read(const std::string& member, std::span<std::byte> target) {
-    const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> stream(zip_fopen_index(zip(), stat(member).index, 0),
-                                                                   zip_fclose);
-    if (!stream) {
-      fail(member, zip_strerror(zip()));
+    const Stream stream = open(member);
+    fill(member, stream, target);
+    require_end(member, stream);
+  }
+
+  void verify(const std::string& member) {
+    const Stream stream = open(member);
+    skip(member, stream, int64_t(stat(member).size));
+    require_end(member, stream);
+  }
+
+  void read_part(const std::string& member, int64_t offset, std::span<std::byte> target) {
+    const Stream stream = open(member);
+    if (stat(member).comp_method != ZIP_CM_STORE) {
+      skip(member, stream, offset);
+    } else if (zip_fseek(stream.get(), offset, SEEK_SET) != 0) {
+      fail(member, stream);
     }
-    // libzip compares the checksum only when it is asked for a byte beyond the end.
-    char beyond = 0;
-    if ((!target.empty() && zip_fread(stream.get(), target.data(), target.size()) != std::ssize(target)) ||
-        zip_fread(stream.get(), &beyond, 1) != 0) {
-      const bool has_reason = zip_error_code_zip(zip_file_get_error(stream.get())) != ZIP_ER_OK;
-      fail(member, has_reason ? zip_file_strerror(stream.get()) : "its size is not the stated one");
-    }
+    fill(member, stream, target);
   }
 
  private:
+  using Stream = std::unique_ptr<zip_file_t, int (*)(zip_file_t*)>;
   static constexpr int64_t kBufferBytes = 8192;
+  static constexpr int64_t kSkipBytes = int64_t{256} << 10;
+
+  Stream open(const std::string& member) {
+    Stream stream(zip_fopen_index(zip(), stat(member).index, 0), zip_fclose);
+    if (!stream) {
+      fail(member, zip_strerror(zip()));
+    }
+    return stream;
+  }
+
+  void fill(const std::string& member, const Stream& stream, std::span<std::byte> target) {
+    if (!target.empty() && zip_fread(stream.get(), target.data(), target.size()) != std::ssize(target)) {
+      fail(member, stream);
+    }
+  }
+
+  void skip(const std::string& member, const Stream& stream, int64_t bytes) {
+    std::vector<std::byte> block(std::min(bytes, kSkipBytes));
+    for (; bytes > 0; bytes -= kSkipBytes) {
+      fill(member, stream, std::span(block).first(std::min(bytes, kSkipBytes)));
+    }
+  }
+
+  // libzip compares the checksum only when it is asked for a byte beyond the end.
+  void require_end(const std::string& member, const Stream& stream) {
+    if (char beyond = 0; zip_fread(stream.get(), &beyond, 1) != 0) {
+      fail(member, stream);
+    }
+  }
+
+  [[noreturn]] void fail(const std::string& member, const Stream& stream) {
+    const bool has_reason = zip_error_code_zip(zip_file_get_error(stream.get())) != ZIP_ER_OK;
+    fail(member, has_reason ? zip_file_strerror(stream.get()) : "its size is not the stated one");
+  }
 
   [[noreturn]] void fail(const std::string& member, std::string_view reason) {
     rethrow_failure();
@@ -100,7 +142,7 @@ class Reader {
         static_cast<zip_stat_t*>(data)->valid |= ZIP_STAT_SIZE;
         return sizeof(zip_stat_t);
       case ZIP_SOURCE_READ:
-        return read_on({static_cast<std::byte*>(data), std::min<size_t>(length, file_.size() - position_)});
+        return read_next({static_cast<std::byte*>(data), std::min<size_t>(length, file_.size() - position_)});
       case ZIP_SOURCE_SEEK:
         return seek(zip_source_seek_compute_offset(position_, file_.size(), data, length, &error_));
       case ZIP_SOURCE_OPEN:
@@ -123,7 +165,7 @@ class Reader {
   }
 
   // libzip reads its directory a few bytes at a time, hence the buffer.
-  int64_t read_on(std::span<std::byte> target) {
+  int64_t read_next(std::span<std::byte> target) {
     if (std::ssize(target) >= kBufferBytes) {
       file_.read(position_, target);
     } else {
@@ -203,12 +245,15 @@ int64_t ZipArchive::size_of(const std::string& member) const { return int64_t(st
 
 std::string ZipArchive::read(const std::string& member) const {
   std::string bytes(size_of(member), '\0');
-  read_into(member, std::as_writable_bytes(std::span(bytes)));
+  state_->borrow()->read(member, std::as_writable_bytes(std::span(bytes)));
   return bytes;
 }
 
-void ZipArchive::read_into(const std::string& member, std::span<std::byte> target) const {
-  state_->borrow()->read(member, target);
+void ZipArchive::verify(const std::string& member) const { state_->borrow()->verify(member); }
+
+void ZipArchive::read_part(const std::string& member, int64_t offset, std::span<std::byte> target) const {
+  state_->borrow()->read_part(member, offset, target);
+  state_->file.require_unmodified();
 }
 
 }  // namespace rtrain

@@ -27,8 +27,11 @@ class ZipArchive {
   int64_t size_of(const std::string& member) const;
 
   std::string read(const std::string& member) const;
-  // `target` has the member's size.
-  void read_into(const std::string& member, std::span<std::byte> target) const;
+  // Compares the member's checksum without keeping the member in memory.
+  void verify(const std::string& member) const;
+  // Fills `target` from `offset` on. A part has no checksum, so `verify` the member first. An archive that was written
+  // to since it was opened is an InputError.
+  void read_part(const std::string& member, int64_t offset, std::span<std::byte> target) const;
 
  private:
   struct State;

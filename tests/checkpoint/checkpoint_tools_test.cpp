@@ -61,8 +61,8 @@ TEST_CASE("an optimizer file can be inspected, but neither averaged nor exported
   const Checkpoints files;
   const Path file = test::fixture("reference/training/resume_from_returnn/run/epoch.002.opt.pt");
   CHECK_THAT(files.inspect(file, false), ContainsSubstring("optimizer.state.0."));
-  CHECK_REFUSED(average_checkpoints({file}, files.path("out.pt")), "not a model's checkpoint");
-  CHECK_REFUSED(export_checkpoint(file, files.path("out.safetensors")), "not a model's checkpoint");
+  CHECK_REFUSED(average_checkpoints({file}, files.path("out.pt")), "has no parameters under the key 'model'");
+  CHECK_REFUSED(export_checkpoint(file, files.path("out.safetensors")), "has no parameters under the key 'model'");
 }
 
 TEST_CASE("an average is summed in double, keeps ties and takes its counters from the latest file") {

@@ -5,5 +5,6 @@
 
 void try_input(std::string_view input) {
   static const rtrain::test::ScratchFolder folder;
+  // This reads every tensor too.
   rtrain::read_safetensors(folder.write("input", input));
 }
