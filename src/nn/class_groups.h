@@ -10,6 +10,7 @@ void register_combining_nodes(Registry& registry);
 void register_reduce(Registry& registry);
 void register_selecting_nodes(Registry& registry);
 void register_framing_nodes(Registry& registry);
+void register_attention_nodes(Registry& registry);
 void register_transformers(Registry& registry);
 void register_frame_losses(Registry& registry);
 void register_convolution_classes(Registry& registry);

@@ -10,6 +10,7 @@ void register_nn_classes(Registry& registry) {
   register_reduce(registry);
   register_selecting_nodes(registry);
   register_framing_nodes(registry);
+  register_attention_nodes(registry);
   register_transformers(registry);
   register_frame_losses(registry);
   register_convolution_classes(registry);

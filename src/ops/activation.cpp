@@ -21,6 +21,8 @@ at::Tensor plain_activate(const at::Tensor& x, Activation activation) {
       return x.relu().square();
     case Activation::gelu:
       return at::gelu(x);
+    case Activation::gelu_tanh:
+      return at::gelu(x, "tanh");
     case Activation::swish:
       return at::silu(x);
     case Activation::sigmoid:
@@ -59,7 +61,7 @@ at::Tensor fast_activate(const at::Tensor& input, const kernels::MaskedActivatio
   const at::Tensor result = differentiable({x}, [&]() -> ForwardResult {
     const at::Tensor y = x.new_empty({x.size(0), function.gate ? x.size(1) / 2 : x.size(1)});
     kernels::activate(function, matrix_of(x), matrix_of(y));
-    // A relu's result tells its slope too, and the next layer keeps that anyway.
+    // A relu's derivative can be read from its result, which the next layer saves anyway.
     return {y, {function.activation == Activation::relu && !function.gate ? y : x}, backward};
   });
   return with_rows_of(input, result);
@@ -73,6 +75,7 @@ const std::map<std::string, Activation>& activations() {
       {"relu", Activation::relu},
       {"relu_square", Activation::relu_square},
       {"gelu", Activation::gelu},
+      {"gelu_tanh", Activation::gelu_tanh},
       {"swish", Activation::swish},
       {"silu", Activation::swish},
       {"sigmoid", Activation::sigmoid},

@@ -1,153 +1,137 @@
 #include "ops/attention.h"
 
-#include <ATen/ops/full.h>
-#include <ATen/ops/scaled_dot_product_attention.h>
-
-#include <algorithm>
-#include <iterator>
+#include <array>
+#include <bit>
+#include <cmath>
 
 #include "kernels/cpu/attention.h"
+#include "ops/attention_task.h"
 #include "ops/differentiable.h"
-#include "ops/dropout.h"
 #include "ops/paths.h"
 #include "ops/plain_attention.h"
 
 namespace rtrain::ops {
 namespace {
 
-// Views [..., H, d] of the `parts` that alternate within each head of x [..., H * parts * d].
-std::vector<at::Tensor> split_heads(const at::Tensor& x, int64_t heads, int64_t parts) {
-  return x.unflatten(-1, {heads, parts, x.size(-1) / (heads * parts)}).unbind(-2);
-}
-
-// The same for the kernels: part `index` of a contiguous matrix.
-kernels::HeadRows head_rows(const at::Tensor& x, int64_t heads, int64_t index = 0, int64_t parts = 1) {
-  const int64_t head_stride = x.size(1) / heads;
-  return {values_of(x) + index * (head_stride / parts), x.size(1), head_stride};
-}
-
-// Without `kv`, the first tensor is qkv.
-kernels::AttentionRows attention_rows(const at::Tensor& q, const at::Tensor& kv, const at::Tensor& result,
-                                      int64_t heads) {
-  const kernels::HeadRows result_rows = head_rows(result, heads);
-  if (kv.defined()) {
-    return {head_rows(q, heads), head_rows(kv, heads, 0, 2), head_rows(kv, heads, 1, 2), result_rows};
+// Autograd sees attention as a function of a list of tensors: the projections, each once, and then the four tensors
+// of the positions. This is all the rest, so it holds no tensor and a backward pass may keep it.
+class AttentionCall {
+ public:
+  // Fills `inputs` with that list.
+  AttentionCall(const Qkv& qkv, LayoutPtr queries, LayoutPtr keys, Attention settings, Tensors& inputs)
+      : queries_(std::move(queries)), keys_(std::move(keys)), settings_(std::move(settings)) {
+    inputs = {{},
+              {},
+              {},
+              std::move(settings_.distance_bias),
+              std::move(settings_.relative.table),
+              std::move(settings_.relative.bias_u),
+              std::move(settings_.relative.bias_v)};
+    const std::array<const Heads*, kProjections> all = {&qkv.q, &qkv.k, &qkv.v};
+    for (size_t i = 0; i < kProjections; ++i) {
+      const auto& [projection, part, parts] = *all[i];
+      // A part that is used twice counts as two inputs, so that autograd adds its gradients.
+      size_t input = 0;
+      while (input < i && !(inputs[input].is_same(projection) && all[input]->parts == parts &&
+                            (used_parts_[input] >> part & 1U) == 0)) {
+        ++input;
+      }
+      inputs[input] = projection;
+      used_parts_[input] |= 1U << part;
+      places_[i] = {input, part, parts};
+    }
+    for (at::Tensor& input : inputs) {
+      input = input.defined() ? input.contiguous() : input;
+    }
   }
-  return {head_rows(q, heads, 0, 3), head_rows(q, heads, 1, 3), head_rows(q, heads, 2, 3), result_rows};
-}
 
-at::Tensor contiguous_if_defined(const at::Tensor& x) { return x.defined() ? x.contiguous() : x; }
-at::Tensor empty_if_defined(const at::Tensor& x) { return x.defined() ? x.new_empty(x.sizes()) : x; }
-
-// The gradients of the table and the two biases, which the kernel gives one after the other.
-Tensors position_gradients(const RelativePositions& relative, c10::ArrayRef<float> sums) {
-  if (!relative.table.defined()) {
-    return Tensors(3);
+  at::Tensor forward(const Tensors& inputs) const {
+    at::Tensor result = inputs[0].new_empty({queries_->rows(), settings_.heads * settings_.head_dim});
+    kernels::attend(task(inputs), rows(inputs, result));
+    return result;
   }
-  const size_t table = relative.table.numel();
-  const size_t bias = (sums.size() - table) / 2;
-  return {gradient_like(relative.table, sums.slice(0, table)), gradient_like(relative.bias_u, sums.slice(table, bias)),
-          gradient_like(relative.bias_v, sums.slice(table + bias))};
-}
 
-// In self-attention `keys` has only a layout, and `queries` holds qkv.
-at::Tensor fast_attention(const Sequences& queries, const Sequences& keys, const Attention& attention) {
-  const int64_t heads = attention.heads;
-  const int64_t width = keys.values.defined() ? queries.values.size(1) : queries.values.size(1) / 3;
-  // The closure keeps the layouts, whose offsets the task points to.
-  const auto task_for = [=, query_layout = queries.layout, key_layout = keys.layout, causal = attention.causal,
-                         rotary = attention.rotary, mask = draw_mask(attention.dropout)](const Tensors& inputs) {
-    const auto& [q, kv, table, bias_u, bias_v] = unpack<5>(inputs);
-    return kernels::AttentionTask{
-        heads,  width / heads, query_layout->offsets(), key_layout->offsets(), causal,
-        rotary, mask,          matrix_of(table),        matrix_of(bias_u),     matrix_of(bias_v)};
-  };
-  const auto backward = [=](const at::Tensor& gradient, const Tensors& saved) {
-    const auto& [q, kv, table, bias_u, bias_v] = unpack<5>(saved);
-    Tensors gradients = {empty_if_defined(q), empty_if_defined(kv)};
-    const std::vector<float> sums =
-        kernels::attend_backward(task_for(saved), attention_rows(q, kv, gradient, heads),
-                                 attention_rows(gradients[0], gradients[1], gradient, heads));
-    std::ranges::move(position_gradients({table, bias_u, bias_v}, sums), std::back_inserter(gradients));
+  Tensors backward(const at::Tensor& gradient, const Tensors& inputs) const {
+    Tensors gradients(inputs.size());
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (const at::Tensor& x = inputs[i]; x.defined()) {
+        gradients[i] = x.new_empty(x.sizes(), i < kProjections ? x.scalar_type() : at::kFloat);
+        if (i < kProjections && std::popcount(used_parts_[i]) < places_[i].parts) {
+          gradients[i].zero_();
+        }
+      }
+    }
+    const auto floats = [&](size_t i) { return static_cast<float*>(values_of(gradients[kProjections + i]).data); };
+    kernels::attend_backward(task(inputs), rows(inputs, gradient), rows(gradients, gradient),
+                             {floats(0), floats(1), floats(2), floats(3)});
+    for (size_t i = kProjections; i < inputs.size(); ++i) {
+      gradients[i] = inputs[i].defined() ? gradients[i].to(inputs[i].scalar_type()) : at::Tensor();
+    }
     return gradients;
+  }
+
+ private:
+  static constexpr size_t kProjections = 3;
+
+  // Where q, k or v is found among the inputs.
+  struct Place {
+    size_t input;
+    int64_t part;
+    int64_t parts;
   };
 
-  const RelativePositions& relative = attention.relative;
-  Tensors inputs = {queries.values, keys.values, relative.table, relative.bias_u, relative.bias_v};
-  std::ranges::transform(inputs, inputs.begin(), contiguous_if_defined);
-  return differentiable(inputs, [&]() -> ForwardResult {
-    const at::Tensor result = inputs[0].new_empty({inputs[0].size(0), width});
-    kernels::attend(task_for(inputs), attention_rows(inputs[0], inputs[1], result, heads));
-    return {result, inputs, backward};
-  });
-}
+  kernels::AttentionRows rows(const Tensors& tensors, const at::Tensor& result) const {
+    const auto heads = [&](const Place& place) { return Heads{tensors[place.input], place.part, place.parts}; };
+    return attention_rows({heads(places_[0]), heads(places_[1]), heads(places_[2])}, result, settings_.head_dim);
+  }
 
-// The size of one head in a projection of `parts` parts.
-int64_t checked_head_size(const at::Tensor& x, int64_t rows, int64_t parts, const Attention& attention) {
-  const int64_t pieces = attention.heads * parts;
-  TORCH_CHECK(x.dim() == 2 && x.size(0) == rows && x.size(1) % (attention.rotary ? 2 * pieces : pieces) == 0,
-              "attention with ", attention.heads, " heads over ", rows, " frames cannot take values of shape ",
-              x.sizes());
-  return x.size(1) / pieces;
+  kernels::AttentionTask task(const Tensors& inputs) const {
+    Attention settings = settings_;
+    settings.distance_bias = inputs[kProjections];
+    settings.relative = {inputs[kProjections + 1], inputs[kProjections + 2], inputs[kProjections + 3]};
+    return attention_task(settings, *queries_, *keys_);
+  }
+
+  LayoutPtr queries_;
+  LayoutPtr keys_;
+  Attention settings_;
+  std::array<Place, kProjections> places_{};
+  // For each projection, a bit for each of its parts that is used.
+  std::array<unsigned, kProjections> used_parts_{};
+};
+
+at::Tensor fast_attention(const Qkv& qkv, const LayoutPtr& queries, const LayoutPtr& keys, const Attention& settings) {
+  Tensors inputs;
+  const AttentionCall call(qkv, queries, keys, settings, inputs);
+  return differentiable(inputs, [&]() -> ForwardResult {
+    return {call.forward(inputs), inputs,
+            [call](const at::Tensor& gradient, const Tensors& saved) { return call.backward(gradient, saved); }};
+  });
 }
 
 }  // namespace
 
-at::Tensor self_attention(const Sequences& qkv, const Attention& attention) {
-  const int64_t size = checked_head_size(qkv.values, qkv.layout->rows(), 3, attention);
-  if (const at::Tensor& table = attention.relative.table; table.defined()) {
-    TORCH_CHECK(table.size(0) >= 2 * qkv.layout->max_length() - 1 &&
-                    (table.size(1) == size || table.size(1) == size * attention.heads),
-                "a position table of shape ", table.sizes(), " does not suit ", qkv.layout->max_length(),
-                " frames and heads of size ", size);
-  }
-  if (takes_fast_path(qkv.values)) {
-    return fast_attention(qkv, qkv.with_values({}), attention);
-  }
-  std::vector<at::Tensor> parts = split_heads(qkv.values, attention.heads, 3);
-  if (attention.rotary) {
-    parts[0] = plain_rotate(parts[0], qkv.layout->positions());
-    parts[1] = plain_rotate(parts[1], qkv.layout->positions());
-  }
-  return plain_attention(qkv.with_values(parts[0]), qkv.with_values(parts[1]), parts[2], attention);
-}
+double Attention::score_scale() const { return scale.value_or(1 / std::sqrt(static_cast<double>(head_dim))); }
 
-at::Tensor cross_attention(const Sequences& q, const Sequences& kv, const Attention& attention) {
-  const int64_t size = checked_head_size(q.values, q.layout->rows(), 1, attention);
-  TORCH_CHECK(
-      q.layout->size() == kv.layout->size() && checked_head_size(kv.values, kv.layout->rows(), 2, attention) == size,
-      "the queries and keys of cross-attention must have as many sequences, and heads of one size");
-  if (takes_fast_path(q.values) && takes_fast_path(kv.values)) {
-    return fast_attention(q, kv, {.heads = attention.heads, .dropout = attention.dropout});
-  }
-  const std::vector<at::Tensor> parts = split_heads(kv.values, attention.heads, 2);
-  return plain_attention(q.with_values(split_heads(q.values, attention.heads, 1)[0]), kv.with_values(parts[0]),
-                         parts[1], attention);
-}
+at::Tensor attention(const Qkv& qkv, const LayoutPtr& queries, const LayoutPtr& keys, const Attention& settings) {
+  const at::ScalarType type = qkv.q.projection.scalar_type();
+  check_settings(settings, keys->max_length());
+  check_heads(qkv.q, queries->rows(), settings.heads, settings.head_dim, type);
+  check_heads(qkv.k, keys->rows(), settings.kv_heads, settings.head_dim, type);
+  check_heads(qkv.v, keys->rows(), settings.kv_heads, settings.head_dim, type);
+  TORCH_CHECK(queries->size() == keys->size(), "attention needs as many sequences of queries as of keys");
+  TORCH_CHECK(!settings.uses_positions() || queries == keys || queries->lengths() == keys->lengths(),
+              "attention that compares positions needs as many queries as keys in each sequence");
 
-at::Tensor self_attention_step(const at::Tensor& qkv, const at::Tensor& cache, int64_t position,
-                               const Attention& attention) {
-  const int64_t size = checked_head_size(qkv, cache.size(0), 3, attention);
-  TORCH_CHECK(position < cache.size(1) && cache.size(2) == attention.heads * 2 * size, "a cache of shape ",
-              cache.sizes(), " has no room for position ", position);
-  if (takes_fast_path(qkv) && cache.is_contiguous()) {
-    at::Tensor result = qkv.new_empty({qkv.size(0), attention.heads * size});
-    kernels::attend_step(
-        {qkv.size(0), attention.heads, size, attention.rotary, values_of(cache), cache.stride(0), position},
-        attention_rows(qkv.contiguous(), {}, result, attention.heads));
-    return result;
+  if (takes_fast_path(qkv.q.projection) && takes_fast_path(qkv.k.projection)) {
+    return fast_attention(qkv, queries, keys, settings);
   }
-  std::vector<at::Tensor> parts = split_heads(qkv, attention.heads, 3);
-  if (attention.rotary) {
-    const at::Tensor positions = at::full({1}, position, qkv.options().dtype(at::kLong));
-    parts[0] = plain_rotate(parts[0], positions);
-    parts[1] = plain_rotate(parts[1], positions);
+  SplitHeads split = split_heads(qkv, settings.head_dim);
+  if (settings.rotary) {
+    split.q = rotate(split.q, queries->positions(), queries->max_length(), *settings.rotary);
+    split.k = rotate(split.k, queries->positions(), queries->max_length(), *settings.rotary);
   }
-  const std::vector<at::Tensor> past = split_heads(cache.narrow(1, 0, position + 1), attention.heads, 2);
-  past[0].select(1, position).copy_(parts[1]);
-  past[1].select(1, position).copy_(parts[2]);
-  return at::scaled_dot_product_attention(parts[0].unsqueeze(2), past[0].transpose(1, 2), past[1].transpose(1, 2))
-      .flatten(1);
+  return plain_attention(split, *queries, settings.uses_positions() ? *queries : *keys, settings);
 }
 
 }  // namespace rtrain::ops

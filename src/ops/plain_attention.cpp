@@ -5,12 +5,10 @@
 #include <ATen/ops/_flash_attention_forward.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
-#include <ATen/ops/stack.h>
 #include <ATen/ops/where.h>
 
 #include <algorithm>
 #include <atomic>
-#include <cmath>
 #include <limits>
 
 #include "ops/dropout.h"
@@ -28,20 +26,59 @@ at::Tensor packed(const at::Tensor& x, const Layout& layout) {
   return x.transpose(1, 2).flatten(0, 1).index_select(0, layout.padded_places()).flatten(1);
 }
 
-// Which keys a query sees, to be broadcast to [sequences, H, queries, keys].
-at::Tensor visible_keys(const Layout& keys, int64_t length, bool causal) {
-  const at::Tensor places = at::arange(length, at::TensorOptions(keys.device()).dtype(at::kLong));
-  if (causal) {
-    // Padding comes after every real query, so this hides it as well.
-    return places <= places.unsqueeze(1);
+at::Tensor padded_positions(const Layout& layout) {
+  return at::arange(std::max<int64_t>(layout.max_length(), 1), at::TensorOptions(layout.device()).dtype(at::kLong));
+}
+
+// [sequences, 1, 1, 1]. An empty sequence shows one frame of padding, whose value is the zero that is wanted.
+at::Tensor visible_lengths(const Layout& keys) {
+  return keys
+      .index("lengths_of_at_least_one",
+             [](const Layout& layout) {
+               Lengths raised = layout.lengths();
+               std::ranges::replace(raised, 0, 1);
+               return raised;
+             })
+      .view({-1, 1, 1, 1});
+}
+
+// [sequences, 1, queries, 1]. Padding takes the last position, so that it sees some key and gives no NaN.
+at::Tensor query_positions(const Layout& queries, const Layout& keys) {
+  at::Tensor positions = padded_positions(queries).unsqueeze(1);
+  if (&queries != &keys) {
+    positions = positions + (keys.lengths_on_device() - queries.lengths_on_device()).view({-1, 1, 1, 1});
   }
-  // An empty sequence shows one frame of padding, whose value is the zero that is wanted.
-  const at::Tensor& lengths = keys.index("lengths_of_at_least_one", [](const Layout& layout) {
-    Lengths raised = layout.lengths();
-    std::ranges::replace(raised, 0, 1);
-    return raised;
-  });
-  return places < lengths.view({-1, 1, 1, 1});
+  return positions.minimum(visible_lengths(keys) - 1);
+}
+
+// The two kinds of window that ATen's kernels know without a mask.
+bool sees_all_keys(const AttentionWindow& window, const Layout& queries) {
+  // A single query is at the last position, so nothing lies to its right.
+  return window.is_unlimited() || (window.left == AttentionWindow::kUnlimited && queries.max_length() == 1);
+}
+bool sees_all_earlier_keys(const AttentionWindow& window, const Layout& queries, const Layout& keys) {
+  return window.is_causal() && window.left == AttentionWindow::kUnlimited && &queries == &keys;
+}
+
+// Which keys a query sees, to be broadcast to [sequences, H, queries, keys].
+at::Tensor visible_keys(const Layout& queries, const Layout& keys, const AttentionWindow& window) {
+  const at::Tensor key_positions = padded_positions(keys);
+  at::Tensor is_real = key_positions < visible_lengths(keys);
+  if (sees_all_keys(window, queries)) {
+    return is_real;
+  }
+  const at::Tensor positions = query_positions(queries, keys);
+  const at::Tensor chunk_starts = window.chunk_size == 1 ? positions : positions - positions % window.chunk_size;
+  return is_real.logical_and(key_positions >= chunk_starts - window.left)
+      .logical_and(key_positions < chunk_starts + (window.chunk_size + window.right));
+}
+
+// [sequences or 1, H, queries, keys]
+at::Tensor distance_scores(const at::Tensor& bias, const Layout& queries, const Layout& keys) {
+  const at::Tensor positions =
+      &queries == &keys ? padded_positions(queries).view({1, -1, 1}) : query_positions(queries, keys).squeeze(1);
+  const at::Tensor columns = padded_positions(keys) - positions + bias.size(1) / 2;
+  return bias.index_select(1, columns.flatten()).unflatten(1, columns.sizes()).transpose(0, 1);
 }
 
 at::Tensor with_bias(const at::Tensor& q, const at::Tensor& bias) {
@@ -64,87 +101,113 @@ at::Tensor position_scores(const at::Tensor& q, const RelativePositions& relativ
       .narrow(3, 0, length);
 }
 
-// The CPU draws the mask of the fast path, which has a row for each query and head.
+// Drops the same weights as the CPU's kernel, whose mask has a row for each query and head.
 at::Tensor drop_weights(const at::Tensor& weights, const Layout& queries, Dropout settings) {
   const at::Tensor ones = weights.new_ones({queries.rows(), weights.size(1), weights.size(3)});
   return weights * padded(dropout(ones, settings), queries);
 }
 
-at::Tensor padded_attention(const Sequences& queries, const Sequences& keys, const at::Tensor& values,
-                            const Attention& attention) {
-  const at::Tensor q = padded(queries.values, *queries.layout);
-  const at::Tensor k = padded(keys.values, *keys.layout);
-  const at::Tensor v = padded(values, *keys.layout);
-  const bool relative = attention.relative.table.defined();
-  const bool own_dropout = attention.dropout.rate > 0 && q.is_cpu();
-  if (attention.causal && !relative && !own_dropout) {
-    return packed(at::scaled_dot_product_attention(q, k, v, {}, attention.dropout.rate, true), *queries.layout);
+at::Tensor padded_attention(const SplitHeads& heads, const Layout& queries, const Layout& keys,
+                            const Attention& settings) {
+  const at::Tensor q = padded(heads.q, queries);
+  const at::Tensor k = padded(heads.k, keys);
+  const at::Tensor v = padded(heads.v, keys);
+  const double scale = settings.score_scale();
+  const double dropout_rate = settings.dropout.rate;
+  const bool relative = settings.relative.table.defined();
+  const bool biased = settings.distance_bias.defined();
+  const bool keyed_dropout = dropout_rate > 0 && q.is_cpu();
+  if (sees_all_earlier_keys(settings.window, queries, keys) && !relative && !biased && !keyed_dropout) {
+    // Padding comes after every real query, so the causal mask hides it as well.
+    return packed(at::scaled_dot_product_attention(q, k, v, {}, dropout_rate, true, scale), queries);
   }
 
-  const double scale = 1 / std::sqrt(q.size(3));
-  const at::Tensor offsets = at::where(visible_keys(*keys.layout, k.size(2), attention.causal),
-                                       relative ? position_scores(q, attention.relative) * scale : q.new_zeros({1}),
-                                       -std::numeric_limits<double>::infinity());
-  const at::Tensor content_q = with_bias(q, attention.relative.bias_u);
-  if (!own_dropout) {
-    return packed(at::scaled_dot_product_attention(content_q, k, v, offsets, attention.dropout.rate), *queries.layout);
+  at::Tensor offsets = relative ? position_scores(q, settings.relative) * scale : q.new_zeros({1});
+  if (biased) {
+    offsets = offsets + distance_scores(settings.distance_bias, queries, keys).to(q.scalar_type());
+  }
+  offsets = at::where(visible_keys(queries, keys, settings.window), offsets, -std::numeric_limits<double>::infinity());
+  const at::Tensor content_q = with_bias(q, settings.relative.bias_u);
+  if (!keyed_dropout) {
+    // CUDA's fused kernels want the keys of a mask next to each other.
+    return packed(at::scaled_dot_product_attention(content_q, k, v, offsets.contiguous(), dropout_rate, false, scale),
+                  queries);
   }
   const at::Tensor weights = (at_least_float32(content_q.matmul(k.mT())) * scale + offsets).softmax(-1);
-  return packed(drop_weights(weights, *queries.layout, attention.dropout).to(v.scalar_type()).matmul(v),
-                *queries.layout);
+  return packed(drop_weights(weights, queries, settings.dropout).to(v.scalar_type()).matmul(v), queries);
 }
 
-bool suits_variable_length(const Sequences& q, const Sequences& k, const Attention& attention) {
+bool suits_variable_length(const at::Tensor& q, const Layout& queries, const Layout& keys, const Attention& settings) {
   const auto has_no_empty = [](const Layout& layout) { return std::ranges::count(layout.lengths(), 0) == 0; };
-  const int64_t head_size = q.values.size(2);
   // On sequences of several lengths, the float32 kernel draws other dropout masks backward than forward.
-  const bool has_kernel = at::isReducedFloatingType(q.values.scalar_type()) ||
-                          (q.values.scalar_type() == at::kFloat && attention.dropout.rate == 0);
-  return variable_length_enabled && q.values.is_cuda() && has_kernel && !attention.relative.table.defined() &&
-         head_size % 8 == 0 && head_size <= 128 && has_no_empty(*q.layout) && has_no_empty(*k.layout);
+  const bool has_kernel =
+      at::isReducedFloatingType(q.scalar_type()) || (q.scalar_type() == at::kFloat && settings.dropout.rate == 0);
+  const bool needs_no_mask =
+      !settings.relative.table.defined() && !settings.distance_bias.defined() &&
+      (sees_all_keys(settings.window, queries) || sees_all_earlier_keys(settings.window, queries, keys));
+  return variable_length_enabled && q.is_cuda() && has_kernel && needs_no_mask && settings.head_dim % 8 == 0 &&
+         settings.head_dim <= 128 && has_no_empty(queries) && has_no_empty(keys);
 }
 
-at::Tensor variable_length_attention(const Sequences& q, const Sequences& k, const at::Tensor& v,
-                                     const Attention& attention) {
-  const at::Tensor query_starts = q.layout->offsets_on_device().to(at::kInt);
-  const at::Tensor key_starts = k.layout->offsets_on_device().to(at::kInt);
-  const int64_t queries = q.layout->max_length();
-  const int64_t keys = k.layout->max_length();
+at::Tensor variable_length_attention(const SplitHeads& heads, const Layout& queries, const Layout& keys,
+                                     const Attention& settings) {
+  const auto& [q, k, v] = heads;
+  const at::Tensor query_starts = queries.offsets_on_device().to(at::kInt);
+  const at::Tensor key_starts = keys.offsets_on_device().to(at::kInt);
+  const bool causal = sees_all_earlier_keys(settings.window, queries, keys);
   if (v.scalar_type() != at::kFloat) {
-    return std::get<0>(at::_flash_attention_forward(q.values, k.values, v, query_starts, key_starts, queries, keys,
-                                                    attention.dropout.rate, attention.causal, false))
+    return std::get<0>(at::_flash_attention_forward(q, k, v, query_starts, key_starts, queries.max_length(),
+                                                    keys.max_length(), settings.dropout.rate, causal, false,
+                                                    settings.score_scale()))
         .flatten(1);
   }
   // Flash attention has no float32. This kernel wants a batch of one, and calls the causal mask type 1.
   const auto batch = [](const at::Tensor& x) { return x.contiguous().unsqueeze(0); };
-  return std::get<0>(at::_efficient_attention_forward(batch(q.values), batch(k.values), batch(v), {}, query_starts,
-                                                      key_starts, queries, keys, attention.dropout.rate,
-                                                      attention.causal ? 1 : 0, needs_gradient({q.values, v})))
+  return std::get<0>(at::_efficient_attention_forward(batch(q), batch(k), batch(v), {}, query_starts, key_starts,
+                                                      queries.max_length(), keys.max_length(), settings.dropout.rate,
+                                                      causal ? 1 : 0, needs_gradient({q, k, v}),
+                                                      settings.score_scale()))
       .squeeze(0)
       .flatten(1);
+}
+
+// Gives each head of the queries its own copy of the head that it shares.
+at::Tensor repeat_heads(const at::Tensor& x, int64_t times) {
+  return times == 1 ? x : x.unsqueeze(2).expand({-1, -1, times, -1}).flatten(1, 2);
 }
 
 }  // namespace
 
 void use_variable_length_attention(bool enabled) { variable_length_enabled = enabled; }
 
-at::Tensor plain_rotate(const at::Tensor& x, const at::Tensor& positions) {
-  const int64_t size = x.size(2);
-  const at::Tensor rates =
-      (at::arange(0, size, 2, x.options().dtype(at::kDouble)) * (-std::log(10000.0) / static_cast<double>(size))).exp();
-  const at::Tensor angles = positions.view({-1, 1, 1}) * rates;
-  const std::vector<at::Tensor> pair = at_least_float32(x).unflatten(2, {size / 2, 2}).unbind(3);
-  const at::Tensor cos = angles.cos().to(pair[0].scalar_type());
-  const at::Tensor sin = angles.sin().to(pair[0].scalar_type());
-  return at::stack({pair[0] * cos - pair[1] * sin, pair[0] * sin + pair[1] * cos}, 3).flatten(2).to(x.scalar_type());
+SplitHeads split_heads(const Qkv& qkv, int64_t head_dim) {
+  // A fused projection is taken apart only once, so that the backward pass joins its gradients in one step.
+  const Heads* last = nullptr;
+  std::vector<at::Tensor> parts;
+  const auto view = [&](const Heads& x) {
+    const int64_t heads = x.projection.size(1) / (x.parts * head_dim);
+    if (x.parts == 1) {
+      return x.projection.unflatten(1, {heads, head_dim});
+    }
+    if (last == nullptr || !last->projection.is_same(x.projection) || last->parts != x.parts) {
+      parts = x.projection.unflatten(1, {heads, x.parts, head_dim}).unbind(2);
+      last = &x;
+    }
+    return parts[x.part];
+  };
+  return {view(qkv.q), view(qkv.k), view(qkv.v)};
 }
 
-at::Tensor plain_attention(const Sequences& q, const Sequences& k, const at::Tensor& v, const Attention& attention) {
-  if (q.layout->rows() == 0) {
-    return q.values.flatten(1);
+at::Tensor plain_attention(const SplitHeads& heads, const Layout& queries, const Layout& keys,
+                           const Attention& settings) {
+  if (queries.rows() == 0) {
+    return heads.q.flatten(1);
   }
-  return suits_variable_length(q, k, attention) ? variable_length_attention(q, k, v, attention)
-                                                : padded_attention(q, k, v, attention);
+  const int64_t group_size = settings.heads / settings.kv_heads;
+  const SplitHeads repeated = {heads.q, repeat_heads(heads.k, group_size), repeat_heads(heads.v, group_size)};
+  return suits_variable_length(heads.q, queries, keys, settings)
+             ? variable_length_attention(repeated, queries, keys, settings)
+             : padded_attention(repeated, queries, keys, settings);
 }
 
 }  // namespace rtrain::ops

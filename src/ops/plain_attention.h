@@ -4,13 +4,20 @@
 
 #include "ops/attention.h"
 
-// Attention from ATen's own operations, for any device. Heads are separate here: values are [rows, H, d].
+// Attention from ATen's own operations, for any device.
 namespace rtrain::ops {
 
-// Turns adjacent pairs of features by angles that grow with `positions` (int64 [rows], or [1] for all rows).
-at::Tensor plain_rotate(const at::Tensor& x, const at::Tensor& positions);
+// Each is [rows, heads, d].
+struct SplitHeads {
+  at::Tensor q, k, v;
+};
 
-// Gives [query rows, H * d]. Rotation is left to the caller.
-at::Tensor plain_attention(const Sequences& q, const Sequences& k, const at::Tensor& v, const Attention& attention);
+// Views of the projections.
+SplitHeads split_heads(const Qkv& qkv, int64_t head_dim);
+
+// Gives [query rows, H * d]. Rotation is left to the caller. Where positions matter, a sequence's queries are at those
+// of its last keys; `settings.relative` needs one layout for both.
+at::Tensor plain_attention(const SplitHeads& heads, const Layout& queries, const Layout& keys,
+                           const Attention& settings);
 
 }  // namespace rtrain::ops

@@ -1,5 +1,5 @@
 #include <ATen/TensorOperators.h>
-#include <ATen/ops/stack.h>
+#include <ATen/ops/cat.h>
 #include <c10/core/GradMode.h>
 
 #include <algorithm>
@@ -7,10 +7,13 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "base/rng.h"
+#include "ops/paths.h"
 #include "ops/transfer.h"
 #include "support/network.h"
 
@@ -22,8 +25,8 @@ using test::CloseTo;
 
 constexpr int64_t kLabels = 7;
 
-// Feeds labels to a model one at a time, as a search would: each sequence has a second hypothesis that gets a wrong
-// label and is then dropped, the two change places in every step, and sequences leave when they end.
+// Feeds labels to a model a few at a time, as a search would. Each sequence has a second hypothesis that gets other
+// labels and is then dropped, the two change places in every step, some wait, and sequences leave when they end.
 class Stepped final : public Node {
  public:
   Stepped(const Options& options, NodeBuilder& build) : decoder_(build.decoder(options.at("model"))) {
@@ -34,32 +37,49 @@ class Stepped final : public Node {
   Outputs forward(const Inputs& inputs, Context& context) const override {
     const Layout& layout = *inputs[0].layout;
     const auto state = decoder_->start(layout.size(), inputs.size() > 1 ? &inputs[1] : nullptr, context);
-    std::vector<at::Tensor> frames(layout.rows());
-    std::map<int64_t, int64_t> row_of;
+    const auto* all_labels = inputs[0].values.const_data_ptr<int64_t>();
+    std::vector<std::vector<at::Tensor>> logits(layout.size());
+    Lengths fed(layout.size());
+    std::map<int64_t, int64_t> hypothesis_of;
     for (int64_t i = 0; i < layout.size(); ++i) {
-      row_of[i] = i;
+      hypothesis_of[i] = i;
     }
-    for (int64_t t = 0; t < layout.max_length(); ++t) {
-      std::erase_if(row_of, [&](const auto& entry) { return layout.lengths()[entry.first] <= t; });
-      std::vector<int64_t> rows;
+    Rng rng(1);
+    for (int64_t step = 0; !hypothesis_of.empty(); ++step) {
+      std::vector<int64_t> parents;
       std::vector<int64_t> labels;
-      for (auto& [sequence, row] : row_of) {
-        rows.insert(rows.end(), 2, row);
-        const auto label = inputs[0].values[layout.offsets()[sequence] + t].item<int64_t>();
-        labels.insert(labels.end(), 2, (label + 1) % kLabels);
-        row = std::ssize(rows) - 1 - t % 2;
-        labels[row] = label;
+      Lengths counts;
+      for (auto& [sequence, hypothesis] : hypothesis_of) {
+        parents.insert(parents.end(), 2, hypothesis);
+        hypothesis = std::ssize(counts) + step % 2;
+        while (counts.size() < parents.size()) {
+          const bool is_kept = std::ssize(counts) == hypothesis;
+          const int64_t wanted = step % 5 == sequence ? 11 : rng.between(0, 2);
+          counts.push_back(std::min(wanted, layout.lengths()[sequence] - fed[sequence]));
+          for (int64_t t = 0; t < counts.back(); ++t) {
+            labels.push_back((all_labels[layout.offsets()[sequence] + fed[sequence] + t] + (is_kept ? 0 : 1)) %
+                             kLabels);
+          }
+        }
       }
-      state->select(rows);
-      const at::Tensor logits = decoder_->logits(
-          decoder_->advance({to_tensor(Array::of(labels)), Layout::make(Lengths(labels.size(), 1), at::kCPU)}, *state,
-                            context),
-          context);
-      for (const auto& [sequence, row] : row_of) {
-        frames[layout.offsets()[sequence] + t] = logits[row];
+      state->select(parents);
+      const LayoutPtr fresh = Layout::make(counts, at::kCPU);
+      if (fresh->rows() > 0) {
+        const at::Tensor hidden = decoder_->advance({to_device(labels, at::kCPU), fresh}, *state, context);
+        const Sequences results = {decoder_->logits(hidden, context), fresh};
+        for (const auto& [sequence, hypothesis] : hypothesis_of) {
+          logits[sequence].push_back(results.select(hypothesis).values);
+          fed[sequence] += counts[hypothesis];
+        }
       }
+      std::erase_if(hypothesis_of,
+                    [&](const auto& entry) { return fed[entry.first] == layout.lengths()[entry.first]; });
     }
-    return {inputs[0].with_values(at::stack(frames))};
+    std::vector<at::Tensor> in_order;
+    for (const std::vector<at::Tensor>& pieces : logits) {
+      in_order.insert(in_order.end(), pieces.begin(), pieces.end());
+    }
+    return {inputs[0].with_values(at::cat(in_order))};
   }
 
  private:
@@ -97,20 +117,40 @@ NamedSequences batch() {
           {"classes", test::random_labels({3, 0, 5, 19, 1}, kLabels)}};
 }
 
-TEST_CASE("a model gives the same logits label by label as for whole sequences") {
+TEST_CASE("a model gives the same logits a few labels at a time as for whole sequences") {
   const std::string model =
       GENERATE(decoder_with("encoder: encoder"), decoder_with("embed_dim: 6, logits_with_bias: true"),
                decoder_with("pos_enc: null, norm: rms_norm, ff: feed_forward_gated, encoder: encoder, "
                             "layer: {self_att: rotary_pos_causal_self_attention, cross_att: {num_heads: 4}}"),
+               decoder_with("pos_enc: null, layer: {self_att: {class: rotary_pos_causal_self_attention, num_heads: 4, "
+                            "num_kv_heads: 2, head_dim: 16, qk_norm: rms_norm, rotary: {pairing: halves}}}"),
+               decoder_with("encoder: encoder, norm_first: false, "
+                            "pos_enc: {class: learned_positional_encoding, max_length: 19}, "
+                            "layer: {self_att: {head_dim: 8, window: {left: 4}, relative_bias: {num_buckets: 4}}, "
+                            "cross_att: {head_dim: 8, num_kv_heads: 1, separate_qkv: true}}"),
                chain_with(1));
-  const bool narrow = GENERATE(false, true);
-  CAPTURE(model, narrow);
+  const bool in_bfloat16 = GENERATE(false, true);
+  const bool on_plain_paths = GENERATE(false, true);
+  CAPTURE(model, in_bfloat16, on_plain_paths);
   const test::TestNetwork net = with_model(model);
   const c10::NoGradGuard evaluation;
+  const Sequences whole = net.run(batch(), "model");
   Context context;
-  context.compute_type = narrow ? at::kBFloat16 : at::kFloat;
+  context.compute_type = in_bfloat16 ? at::kBFloat16 : at::kFloat;
+  std::optional<ops::PlainPaths> plain;
+  if (on_plain_paths) {
+    plain.emplace();
+  }
 
-  CHECK_THAT(net.run(batch(), "stepped", context), CloseTo(net.run(batch(), "model"), narrow ? 0.2 : 1e-4));
+  CHECK_THAT(net.run(batch(), "stepped", context), CloseTo(whole, in_bfloat16 ? 0.2 : 1e-4));
+}
+
+TEST_CASE("a sequence or hypothesis beyond the learned positions fails, with the limit") {
+  const test::TestNetwork net =
+      with_model(decoder_with("pos_enc: {class: learned_positional_encoding, max_length: 18}"));
+  const c10::NoGradGuard evaluation;
+  CHECK_THROWS_WITH(net.run(batch(), GENERATE("model", "stepped")),
+                    ContainsSubstring("19 frames is longer than the 18 positions that model.pos_enc has learned"));
 }
 
 TEST_CASE("the nodes of a borrowed chain belong to the plan") {
@@ -198,7 +238,7 @@ TEST_CASE("an output layer that only a loss reads is fused with it, to the same 
   }
 }
 
-TEST_CASE("observers see each sub-module once under its path, and in bfloat16 it gives narrow values") {
+TEST_CASE("observers see each sub-module once under its path, and in bfloat16 it gives values of that type") {
   const test::TestNetwork net = with_model(decoder_with("encoder: encoder"));
   Recorder recorder;
   Context context;

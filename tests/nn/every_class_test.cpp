@@ -34,6 +34,7 @@ network:
   chosen:   {class: masked_select, from: positive, mask: mask}
   pieces:   {class: chunk, from: hidden, chunk_size: 4, chunk_step: 3}
   read:     {class: lstm, from: pieces, out_dim: 2}
+  read_all: {class: lstm, from: hidden, out_dim: 2}
   memory:   {class: transformer_encoder, from: source, model_dim: 4, num_heads: 2, num_layers: 1}
 )";
 
@@ -81,6 +82,18 @@ std::vector<Example> node_examples() {
        "from: classes, norm: rms_norm, ff: feed_forward_gated, ff_dim: 5, pos_enc: null, share_embedding: false, "
        "layer: {self_att: rotary_pos_causal_self_attention}, " +
            small},
+      {"transformer_encoder",
+       "from: classes, norm_first: false, pos_enc: {class: learned_positional_encoding, max_length: 20}, "
+       "layer: {self_att: {head_dim: 3, relative_bias: {num_buckets: 8}, window: {left: 2, chunk_size: 3}}}, " +
+           small},
+      {"transformer_decoder",
+       "from: classes, encoder: memory, layer: {self_att: {num_kv_heads: 1, head_dim: 8, qk_norm: rms_norm}, "
+       "cross_att: {num_kv_heads: 1, separate_qkv: true}}, " +
+           small},
+      {"attention", "from: [hidden, data, positive], num_heads: 2, causal: true, relative_bias: {}, att_dropout: 0.1"},
+      {"attention", "from: [memory, read_all, read_all], num_heads: 2, num_kv_heads: 1"},
+      {"attention", "from: [pieces, framed, framed], num_heads: 3, scale: 1"},
+      {"rotary", "from: hidden, num_heads: 1, pairing: halves, fraction: 0.7"},
       {"batch_norm", "from: hidden"},
       {"conv", "from: hidden, out_dim: 4, filter_size: 4, strides: 2, padding: same"},
       {"conv", "from: hidden, out_dim: 4, filter_size: 3, dilation_rate: 2, groups: 2, padding: valid"},
@@ -244,12 +257,12 @@ TEST_CASE("bfloat16 gives nearly the results of float32") {
     CAPTURE(example.class_name, example.options);
     const test::TestNetwork net = build(example, false);
     const Sequences exact = net.run(batch, "out");
-    const Sequences narrow = net.run(batch, "out", context_for(at::kBFloat16, false));
+    const Sequences rounded = net.run(batch, "out", context_for(at::kBFloat16, false));
 
-    REQUIRE(narrow.values.scalar_type() == exact.values.scalar_type());
-    REQUIRE(narrow.layout->lengths() == exact.layout->lengths());
+    REQUIRE(rounded.values.scalar_type() == exact.values.scalar_type());
+    REQUIRE(rounded.layout->lengths() == exact.layout->lengths());
     const at::Tensor wanted = exact.values.to(at::kFloat);
-    const at::Tensor error = narrow.values.to(at::kFloat) - wanted;
+    const at::Tensor error = rounded.values.to(at::kFloat) - wanted;
     CHECK(error.abs().mean().item<double>() < 0.05 * wanted.abs().mean().item<double>());
   }
 
@@ -257,11 +270,11 @@ TEST_CASE("bfloat16 gives nearly the results of float32") {
     const Example example = GENERATE(from_range(loss_examples()));
     CAPTURE(example.class_name, example.options);
     const test::TestNetwork net = build(example, true);
-    const LossValue narrow = net.losses(batch, context_for(at::kBFloat16, true)).at(0);
+    const LossValue rounded = net.losses(batch, context_for(at::kBFloat16, true)).at(0);
 
-    CHECK(narrow.sum.scalar_type() == at::kFloat);
-    CHECK_THAT(narrow.sum, CloseTo(net.losses(batch).at(0).sum, 0.05));
-    check_finite_gradients(net, narrow.sum);
+    CHECK(rounded.sum.scalar_type() == at::kFloat);
+    CHECK_THAT(rounded.sum, CloseTo(net.losses(batch).at(0).sum, 0.05));
+    check_finite_gradients(net, rounded.sum);
   }
 }
 

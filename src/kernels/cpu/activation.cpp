@@ -7,6 +7,7 @@
 namespace rtrain::kernels {
 namespace {
 
+// A function's value and its derivative.
 struct Point {
   Vec value;
   Vec slope;
@@ -22,6 +23,14 @@ RTRAIN_INLINE Point gelu(Vec x) {
   return {x * below, below + x * density};
 }
 
+// x * (1 + tanh(u)) / 2 with u = sqrt(2 / pi) * (x + 0.044715 x^3), which is x * sigmoid(2u).
+RTRAIN_INLINE Point gelu_tanh(Vec x) {
+  constexpr float kLinear = 1.5957691216F;
+  constexpr float kCubic = kLinear * 0.044715F;
+  const Vec s = sigmoid(x * (kLinear + kCubic * x * x));
+  return {x * s, s + x * s * (1.0F - s) * (kLinear + 3 * kCubic * x * x)};
+}
+
 RTRAIN_INLINE Point evaluate(Activation activation, Vec x) {
   switch (activation) {
     case Activation::relu:
@@ -32,6 +41,8 @@ RTRAIN_INLINE Point evaluate(Activation activation, Vec x) {
     }
     case Activation::gelu:
       return gelu(x);
+    case Activation::gelu_tanh:
+      return gelu_tanh(x);
     case Activation::swish: {
       const Vec s = sigmoid(x);
       return {x * s, s + x * s * (1.0F - s)};

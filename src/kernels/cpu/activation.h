@@ -13,10 +13,11 @@ enum class Activation {
   relu,
   relu_square,
   gelu,
+  gelu_tanh,
   swish,
   sigmoid,
   tanh,
-  // Those from here on have no vector loop: they are left to ATen.
+  // The rest have no kernel here and are left to ATen.
   elu,
   exp,
   log,

@@ -1,8 +1,10 @@
 #include "kernels/cpu/attention.h"
 
 #include <algorithm>
-#include <cmath>
+#include <limits>
+#include <vector>
 
+#include "kernels/cpu/attention_work.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/product.h"
 #include "kernels/cpu/rotation.h"
@@ -11,8 +13,9 @@
 #include "kernels/cpu/simd.h"
 #include "kernels/cpu/softmax.h"
 
-// One head of one sequence is copied to float32 rows of whole vectors. A block of its queries then meets all the keys
-// that it sees, so memory is linear in the length and the backward pass needs nothing but the inputs.
+// The blocked kernel. One head of one sequence is copied to float32 rows of whole vectors. A block of its queries then
+// meets all the keys that it sees, so memory is linear in the length and the backward pass needs nothing but the
+// inputs.
 namespace rtrain::kernels {
 namespace {
 
@@ -31,9 +34,9 @@ class Block {
   int64_t stride() const { return stride_; }
   Factor factor() const { return {data_, stride_}; }
   Strips strips(int64_t first_row = 0) const { return {(*this)[first_row], stride_}; }
-  // The first rows and columns as the result of a product; the columns are rounded up.
-  Product result(int64_t rows, int64_t columns, int64_t depth) const {
-    return {rows, round_up(columns, kLanes), depth, data_, stride_};
+  // Some rows as the result of a product; the columns are rounded up.
+  Product result(int64_t rows, int64_t columns, int64_t depth, int64_t first_row = 0) const {
+    return {rows, round_up(columns, kLanes), depth, (*this)[first_row], stride_};
   }
 
   Strips pack_transposed(const Block& source, int64_t rows, int64_t columns) {
@@ -47,169 +50,196 @@ class Block {
   int64_t stride_ = 0;
 };
 
-int64_t longest(std::span<const int64_t> offsets) {
-  int64_t length = 0;
-  for (size_t i = 1; i < offsets.size(); ++i) {
-    length = std::max(length, offsets[i] - offsets[i - 1]);
-  }
-  return length;
-}
-
-// The position table of one head, by distance and by feature.
+// The position table of one head in both orders, for the forward and the backward product.
 struct HeadPositions {
   Block by_distance;
   Block by_feature;
 };
 
-// What the threads share.
-struct Tables {
-  explicit Tables(const AttentionTask& task)
-      : rotation(0, task.rotary ? longest(task.key_offsets) : 0, task.head_size),
-        positions(task.positions.columns / task.head_size) {
-    const int64_t size = task.head_size;
-    for (int64_t head = 0; head < std::ssize(positions); ++head) {
-      auto& [by_distance, by_feature] = positions[head];
-      by_distance.resize(task.positions.rows, size);
-      // A window of distances may start at any column, and is read in whole vectors.
-      by_feature.resize(size, task.positions.rows + kLanes);
-      for (int64_t row = 0; row < task.positions.rows; ++row) {
-        for_each_vector(size, [&](int64_t i, auto n) {
-          store(by_distance[row] + i, load(task.positions[row] + (head * size + i), n));
-        });
-        for (int64_t i = 0; i < size; ++i) {
-          by_feature[i][row] = by_distance[row][i];
-        }
+std::vector<HeadPositions> split_position_table(const AttentionTask& task) {
+  const Matrix& table = task.position_table;
+  const int64_t size = task.head_dim;
+  std::vector<HeadPositions> heads(table.columns / size);
+  for (int64_t head = 0; head < std::ssize(heads); ++head) {
+    Block& by_distance = heads[head].by_distance;
+    Block& by_feature = heads[head].by_feature;
+    by_distance.resize(table.rows, size);
+    // A range of distances may start at any column, and is read in whole vectors.
+    by_feature.resize(size, table.rows + kLanes);
+    for (int64_t row = 0; row < table.rows; ++row) {
+      for_each_vector(size,
+                      [&](int64_t i, auto n) { store(by_distance[row] + i, load(table[row] + (head * size + i), n)); });
+      for (int64_t i = 0; i < size; ++i) {
+        by_feature[i][row] = by_distance[row][i];
       }
     }
   }
+  return heads;
+}
 
-  Rotation rotation;
-  std::vector<HeadPositions> positions;
+// Each thread sums the gradients of the positions in one array of its own. This is where each starts in it.
+struct PositionSums {
+  explicit PositionSums(const AttentionTask& task)
+      : position_table(task.distance_bias.rows * task.distance_bias.columns),
+        bias_u(position_table + task.position_table.rows * task.position_table.columns),
+        bias_v(bias_u + (task.position_table ? task.heads * task.head_dim : 0)),
+        end(bias_v + (bias_v - bias_u)) {}
+
+  int64_t distance_bias = 0;
+  int64_t position_table;
+  int64_t bias_u;
+  int64_t bias_v;
+  int64_t end;
 };
 
 // Attention for one head at a time, with the working memory of one thread.
 class HeadWorker {
  public:
-  HeadWorker(const AttentionTask& task, const Tables& tables, const AttentionRows& rows)
-      : task_(task),
-        tables_(tables),
-        rows_(rows),
-        size_(task.head_size),
-        scale_(1 / std::sqrt(static_cast<float>(size_))) {
+  HeadWorker(const AttentionTask& task, const std::vector<HeadPositions>& positions, const AttentionRows& rows)
+      : task_(task), positions_(positions), rows_(rows), size_(task.head_dim), scale_(task.scale) {
     for (Block* block : {&queries_, &position_queries_, &outputs_, &query_gradients_, &position_query_gradients_}) {
       block->resize(kBlockRows, size_);
     }
   }
 
-  void forward(int64_t sequence, int64_t head) {
-    start_head(sequence, head);
-    while (next_block()) {
-      compute_weights();
-      for (int64_t i = 0; i < count_ && !task_.mask.is_identity(); ++i) {
-        const RowMask factors = mask_of(i);
-        for (int64_t j = 0; j < seen_; j += kLanes) {
-          store(weights_[i] + j, load(weights_[i] + j) * factors.at(j));
-        }
+  void forward(int64_t sequence, int64_t first_head, int64_t end_head) {
+    for (int64_t head = first_head; head < end_head; ++head) {
+      if (head == first_head || head % task_.group_size() == 0) {
+        read_keys(sequence, head / task_.group_size());
       }
-      multiply_small(weights_.factor(), values_.strips(), outputs_.result(count_, size_, seen_));
-      write(outputs_, count_, rows_.result, first_query_ + first_, as_is);
+      for (start_head(head); next_block();) {
+        forward_block();
+      }
     }
   }
 
-  // `sums` takes the gradients of the position table and the biases.
-  void backward(int64_t sequence, int64_t head, const AttentionRows& gradients, float* sums) {
-    start_head(sequence, head);
-    const Strips values_transposed = packed_values_.pack_transposed(values_, key_count_, size_);
+  // All heads that share `kv_head`, since they add to the same gradients. `sums` is laid out as PositionSums says.
+  void backward(int64_t sequence, int64_t kv_head, const AttentionRows& gradients, float* sums) {
+    read_keys(sequence, kv_head);
+    values_transposed_ = packed_values_.pack_transposed(values_, key_count_, size_);
     for (Block* block : {&key_gradients_, &value_gradients_}) {
       block->resize(key_count_, size_);
       block->clear(key_count_);
     }
     score_gradients_.resize(kBlockRows, key_count_);
-    while (next_block()) {
-      compute_weights();
-      read(gradients.result, first_query_ + first_, count_, outputs_, as_is);
-      multiply_small(outputs_.factor(), values_transposed, score_gradients_.result(count_, seen_, size_));
-      for (int64_t i = 0; i < count_; ++i) {
-        softmax_backward(i);
+    for (int64_t head = kv_head * task_.group_size(); head < (kv_head + 1) * task_.group_size(); ++head) {
+      for (start_head(head); next_block();) {
+        backward_block(gradients, sums);
       }
-      multiply_small(weights_.factor().transposed(), outputs_.strips(),
-                     value_gradients_.result(seen_, size_, count_).added());
-      multiply_small(score_gradients_.factor().transposed(), queries_.strips(),
-                     key_gradients_.result(seen_, size_, count_).added());
-      multiply_small(score_gradients_.factor(), keys_.strips(), query_gradients_.result(count_, size_, seen_));
-      if (task_.positions) {
-        positions_backward(sums);
-      }
-      write(query_gradients_, count_, gradients.q, first_query_ + first_,
-            [&](Vec x, int64_t i, int64_t column) { return turned(x, first_ + i, column, -1) * scale_; });
     }
-    write(key_gradients_, key_count_, gradients.k, first_key_,
-          [&](Vec x, int64_t j, int64_t column) { return turned(x, j, column, -1); });
-    write(value_gradients_, key_count_, gradients.v, first_key_, as_is);
+    turn_rows(key_gradients_, key_count_, 0, -1);
+    for (int64_t j = 0; j < key_count_; ++j) {
+      write(key_gradients_[j], gradients.k.at(first_key_ + j, kv_head));
+      write(value_gradients_[j], gradients.v.at(first_key_ + j, kv_head));
+    }
   }
 
  private:
-  static constexpr auto as_is = [](Vec x, int64_t, int64_t) { return x; };
+  // These two copy one head of one row.
+  void read(Floats from, float* to, float factor = 1) const {
+    for_each_vector(size_, [&](int64_t c, auto n) { store(to + c, load(from + c, n) * factor); });
+  }
+  void write(const float* from, Floats to, float factor = 1) const {
+    for_each_vector(size_, [&](int64_t c, auto n) { store(to + c, load(from + c) * factor, n); });
+  }
 
-  // These copy `count` rows of this head through change(vector, row of the block, column).
-  template <typename Change>
-  void read(HeadRows from, int64_t first, int64_t count, const Block& to, const Change& change) const {
-    for (int64_t i = 0; i < count; ++i) {
-      const Floats in = from.at(first + i, head_);
-      float* out = to[i];
-      for_each_vector(size_, [&](int64_t c, auto n) { store(out + c, change(load(in + c, n), i, c)); });
+  void turn_rows(const Block& block, int64_t count, int64_t first_position, float direction = 1) const {
+    for (int64_t i = 0; i < count && task_.rotation; ++i) {
+      turn(task_.rotation, first_position + i, block[i], direction);
     }
   }
 
-  template <typename Change>
-  void write(const Block& from, int64_t count, HeadRows to, int64_t first, const Change& change) const {
-    for (int64_t i = 0; i < count; ++i) {
-      const float* in = from[i];
-      const Floats out = to.at(first + i, head_);
-      for_each_vector(size_, [&](int64_t c, auto n) { store(out + c, change(load(in + c), i, c), n); });
-    }
-  }
+  // Of query i of the block.
+  int64_t row_of(int64_t i) const { return first_query_ + first_ + i; }
+  int64_t position_of(int64_t i) const { return key_count_ - query_count_ + first_ + i; }
+  RowMask mask_of(int64_t i) const { return {task_.mask, row_of(i) * task_.heads + head_}; }
+  // Where the distance bias has the entry for that query and the block's first key.
+  int64_t bias_column(int64_t i) const { return task_.distance_bias.columns / 2 + first_seen_ - position_of(i); }
 
-  Vec turned(Vec x, int64_t position, int64_t column, float direction = 1) const {
-    return task_.rotary ? tables_.rotation.turn(x, position, column, direction) : x;
-  }
-
-  RowMask mask_of(int64_t i) const { return {task_.mask, (first_query_ + first_ + i) * task_.heads + head_}; }
-  int64_t keys_seen_by(int64_t i) const { return task_.causal ? first_ + i + 1 : key_count_; }
-
-  // The block's distances run from that of its last query to the first key, up to that of its first to the last.
-  int64_t first_distance() const { return task_.positions.rows / 2 - (first_ + count_ - 1); }
+  // The block's distances run from that of its last query to its first key, up to that of its first to its last.
+  int64_t first_distance() const { return task_.position_table.rows / 2 + first_seen_ - position_of(count_ - 1); }
   int64_t distances() const { return seen_ + count_ - 1; }
-  // Row i of by_distance_, from its first key on.
+  // Row i of by_distance_, from the block's first key on.
   float* by_key(int64_t i) const { return by_distance_[i] + (count_ - 1 - i); }
-  int64_t table_head() const { return head_ % std::ssize(tables_.positions); }
+  int64_t table_head() const { return head_ % std::ssize(positions_); }
 
-  void start_head(int64_t sequence, int64_t head) {
-    head_ = head;
+  void read_keys(int64_t sequence, int64_t kv_head) {
     first_query_ = task_.query_offsets[sequence];
-    query_count_ = task_.query_offsets[sequence + 1] - first_query_;
+    query_count_ = task_.queries_of(sequence);
     first_key_ = task_.key_offsets[sequence];
-    key_count_ = task_.key_offsets[sequence + 1] - first_key_;
-    first_ = count_ = 0;
+    key_count_ = task_.keys_of(sequence);
 
     keys_.resize(key_count_, size_);
     values_.resize(key_count_, size_);
     weights_.resize(kBlockRows, key_count_);
-    read(rows_.k, first_key_, key_count_, keys_,
-         [&](Vec x, int64_t j, int64_t column) { return turned(x, j, column); });
-    read(rows_.v, first_key_, key_count_, values_, as_is);
+    for (int64_t j = 0; j < key_count_; ++j) {
+      read(task_.key(rows_, first_key_ + j).at(0, kv_head), keys_[j]);
+      read(task_.value(rows_, first_key_ + j).at(0, kv_head), values_[j]);
+    }
+    if (!task_.cache) {
+      turn_rows(keys_, key_count_, 0);
+    }
     keys_transposed_ = packed_keys_.pack_transposed(keys_, key_count_, size_);
+  }
+
+  void start_head(int64_t head) {
+    head_ = head;
+    first_ = count_ = 0;
   }
 
   bool next_block() {
     first_ += count_;
     count_ = std::min(kBlockRows, query_count_ - first_);
-    seen_ = keys_seen_by(count_ - 1);
+    // The packed keys can be entered only at the start of a strip.
+    first_seen_ = task_.window.first_key(position_of(0)) / kWidestStrip * kWidestStrip;
+    seen_ = task_.window.end_key(position_of(count_ - 1), key_count_) - first_seen_;
     return count_ > 0;
   }
 
-  // to = queries_ + bias, scaled alike.
-  void add_bias(Matrix bias, const Block& to) const {
+  void forward_block() {
+    compute_weights();
+    for (int64_t i = 0; i < count_ && !task_.mask.is_identity(); ++i) {
+      const RowMask factors = mask_of(i);
+      float* weights = weights_[i];
+      for (int64_t j = 0, seen = seen_, first = first_seen_; j < seen; j += kLanes) {
+        store(weights + j, load(weights + j) * factors.at(first + j));
+      }
+    }
+    multiply_small(weights_.factor(), values_.strips(first_seen_), outputs_.result(count_, size_, seen_));
+    for (int64_t i = 0; i < count_; ++i) {
+      write(outputs_[i], rows_.result.at(row_of(i), head_));
+    }
+  }
+
+  void backward_block(const AttentionRows& gradients, float* sums) {
+    compute_weights();
+    for (int64_t i = 0; i < count_; ++i) {
+      read(gradients.result.at(row_of(i), head_), outputs_[i]);
+    }
+    multiply_small(outputs_.factor(), values_transposed_.from(first_seen_),
+                   score_gradients_.result(count_, seen_, size_));
+    for (int64_t i = 0; i < count_; ++i) {
+      softmax_backward(i);
+    }
+    multiply_small(weights_.factor().transposed(), outputs_.strips(),
+                   value_gradients_.result(seen_, size_, count_, first_seen_).added());
+    multiply_small(score_gradients_.factor().transposed(), queries_.strips(),
+                   key_gradients_.result(seen_, size_, count_, first_seen_).added());
+    multiply_small(score_gradients_.factor(), keys_.strips(first_seen_), query_gradients_.result(count_, size_, seen_));
+    if (task_.distance_bias) {
+      distance_bias_backward(sums);
+    }
+    if (task_.position_table) {
+      position_table_backward(sums);
+    }
+    turn_rows(query_gradients_, count_, position_of(0), -1);
+    for (int64_t i = 0; i < count_; ++i) {
+      write(query_gradients_[i], gradients.q.at(row_of(i), head_), scale_);
+    }
+  }
+
+  // to = queries_ + bias, with the bias scaled as the queries are.
+  void add_query_bias(Matrix bias, const Block& to) const {
     for_each_vector(size_, [&](int64_t c, auto n) {
       const Vec shift = bias ? load(bias[head_] + c, n) * scale_ : Vec{};
       for (int64_t i = 0; i < count_; ++i) {
@@ -219,59 +249,80 @@ class HeadWorker {
   }
 
   void compute_weights() {
-    read(rows_.q, first_query_ + first_, count_, queries_,
-         [&](Vec x, int64_t i, int64_t column) { return turned(x, first_ + i, column) * scale_; });
+    for (int64_t i = 0; i < count_; ++i) {
+      read(rows_.q.at(row_of(i), head_), queries_[i], scale_);
+    }
+    turn_rows(queries_, count_, position_of(0));
     Product scores = weights_.result(count_, seen_, size_);
-    if (task_.positions) {
-      add_bias(task_.bias_v, position_queries_);
-      add_bias(task_.bias_u, queries_);
-      const Block& table = tables_.positions[table_head()].by_feature;
+    if (task_.position_table) {
+      add_query_bias(task_.bias_v, position_queries_);
+      add_query_bias(task_.bias_u, queries_);
+      const Block& table = positions_[table_head()].by_feature;
       by_distance_.resize(kBlockRows, distances() + kLanes);
       multiply_small(position_queries_.factor(), {table[0] + first_distance(), table.stride()},
                      by_distance_.result(count_, distances(), size_));
+      // With a stride that is one shorter, each row starts one distance earlier than the row before it.
       scores.start = by_key(0);
       scores.start_stride = by_distance_.stride() - 1;
     }
-    multiply_small(queries_.factor(), keys_transposed_, scores);
+    multiply_small(queries_.factor(), keys_transposed_.from(first_seen_), scores);
     for (int64_t i = 0; i < count_ && seen_ > 0; ++i) {
-      softmax(weights_[i], keys_seen_by(i), scores.columns);
+      float* row = weights_[i];
+      if (task_.distance_bias) {
+        const Floats bias = task_.distance_bias[head_] + bias_column(i);
+        for_each_vector(seen_, [&](int64_t j, auto n) { store(row + j, load(row + j) + load(bias + j, n)); });
+      }
+      std::fill_n(row, task_.window.first_key(position_of(i)) - first_seen_, -std::numeric_limits<float>::infinity());
+      softmax(row, task_.window.end_key(position_of(i), key_count_) - first_seen_, scores.columns);
     }
   }
 
-  // From the gradient of the dropped weights to that of the scores. It also drops the weights.
+  // From the gradient of the weights after dropout to that of the scores. It also applies dropout to the weights.
   void softmax_backward(int64_t i) const {
     const RowMask factors = mask_of(i);
+    const int64_t first = first_seen_;
+    const int64_t seen = seen_;
     float* weights = weights_[i];
     float* gradients = score_gradients_[i];
     Vec sum{};
-    for_each_vector(seen_, [&](int64_t j, auto n) {
-      const Vec gradient = first_lanes(load(gradients + j) * factors.at(j), n);
+    for_each_vector(seen, [&](int64_t j, auto n) {
+      const Vec gradient = first_lanes(load(gradients + j) * factors.at(first + j), n);
       store(gradients + j, gradient);
       sum += gradient * load(weights + j);
     });
     const float mean = sum_of(sum);
-    for (int64_t j = 0; j < seen_; j += kLanes) {
+    for (int64_t j = 0; j < seen; j += kLanes) {
       const Vec weight = load(weights + j);
       store(gradients + j, weight * (load(gradients + j) - mean));
-      store(weights + j, weight * factors.at(j));
+      store(weights + j, weight * factors.at(first + j));
     }
   }
 
-  void positions_backward(float* sums) {
+  void distance_bias_backward(float* sums) const {
+    float* of_head = sums + PositionSums(task_).distance_bias + head_ * task_.distance_bias.columns;
+    for (int64_t i = 0; i < count_; ++i) {
+      float* to = of_head + bias_column(i);
+      const float* from = score_gradients_[i];
+      for_each_vector(seen_, [&](int64_t j, auto n) { store(to + j, load(to + j) + first_lanes(load(from + j), n)); });
+    }
+  }
+
+  void position_table_backward(float* sums) {
     by_distance_.clear(count_);
     for (int64_t i = 0; i < count_; ++i) {
       std::copy_n(score_gradients_[i], seen_, by_key(i));
     }
-    const Block& table = tables_.positions[table_head()].by_distance;
+    const Block& table = positions_[table_head()].by_distance;
     multiply_small(by_distance_.factor(), table.strips(first_distance()),
                    position_query_gradients_.result(count_, size_, distances()));
-    const int64_t width = task_.positions.columns;
-    const Product table_gradient{distances(), size_, count_, sums + first_distance() * width + table_head() * size_,
-                                 width};
-    multiply_small(by_distance_.factor().transposed(), position_queries_.strips(), table_gradient.added());
+    const PositionSums starts(task_);
+    const int64_t width = task_.position_table.columns;
+    float* table_gradient = sums + starts.position_table + first_distance() * width + table_head() * size_;
+    multiply_small(by_distance_.factor().transposed(), position_queries_.strips(),
+                   Product{distances(), size_, count_, table_gradient, width}.added());
 
-    float* u_gradient = sums + task_.positions.rows * width + head_ * size_;
-    float* v_gradient = u_gradient + task_.heads * size_;
+    float* u_gradient = sums + starts.bias_u + head_ * size_;
+    float* v_gradient = sums + starts.bias_v + head_ * size_;
     for_each_vector(size_, [&](int64_t c, auto n) {
       Vec u_sum{};
       Vec v_sum{};
@@ -288,7 +339,7 @@ class HeadWorker {
   }
 
   const AttentionTask& task_;
-  const Tables& tables_;
+  const std::vector<HeadPositions>& positions_;
   const AttentionRows& rows_;
   int64_t size_;
   float scale_;
@@ -300,52 +351,67 @@ class HeadWorker {
   int64_t key_count_ = 0;
   Block keys_, values_, packed_keys_, packed_values_, key_gradients_, value_gradients_;
   Strips keys_transposed_{};
+  Strips values_transposed_{};
 
-  // The block is `count_` queries from position `first_` on, which see no more than the first `seen_` keys.
+  // The block is `count_` queries from `first_` on. They see no more than `seen_` keys from `first_seen_` on.
   int64_t first_ = 0;
   int64_t count_ = 0;
+  int64_t first_seen_ = 0;
   int64_t seen_ = 0;
   Block queries_, position_queries_, by_distance_, weights_, outputs_;
   Block score_gradients_, query_gradients_, position_query_gradients_;
 };
 
-// Calls body(worker, sequence, head, sums) for all heads, shared between the threads by their estimated cost.
-template <typename Body>
-std::vector<float> for_each_head(const AttentionTask& task, const AttentionRows& rows, int64_t width,
-                                 const Body& body) {
-  std::vector<int64_t> cost_before = {0};
-  for (size_t i = 1; i < task.query_offsets.size(); ++i) {
-    const int64_t queries = task.query_offsets[i] - task.query_offsets[i - 1];
-    const int64_t keys = task.key_offsets[i] - task.key_offsets[i - 1];
-    for (int64_t head = 0; head < task.heads; ++head) {
-      cost_before.push_back(cost_before.back() + (queries + kLanes) * (keys + kLanes));
-    }
-  }
-  const auto item_at = [&](int64_t cost) { return std::ranges::lower_bound(cost_before, cost) - cost_before.begin(); };
-  const Tables tables(task);
-  return parallel_sums(cost_before.back(), rows_per_task(task.head_size / kLanes), width,
-                       [&](int64_t begin, int64_t end, float* sums) {
-                         HeadWorker worker(task, tables, rows);
-                         for (int64_t item = item_at(begin), last = item_at(end); item < last; ++item) {
-                           body(worker, item / task.heads, item % task.heads, sums);
-                         }
-                       });
+int64_t cost_of_head(const AttentionTask& task, int64_t sequence) {
+  return (task.queries_of(sequence) + kLanes) * (task.keys_of(sequence) + kLanes);
 }
+
+int64_t cost_per_thread(const AttentionTask& task) { return rows_per_task(task.head_dim / kLanes); }
 
 }  // namespace
 
 void attend(const AttentionTask& task, const AttentionRows& rows) {
-  for_each_head(task, rows, 0,
-                [](HeadWorker& worker, int64_t sequence, int64_t head, float*) { worker.forward(sequence, head); });
+  attend_directly(task, rows);
+  const HeadQueue queue(task.sequences, task.heads, [&](int64_t sequence) {
+    return task.queries_of(sequence) == 0 || suits_direct_kernel(task, sequence) ? 0 : cost_of_head(task, sequence);
+  });
+  if (queue.total_cost() == 0) {
+    return;
+  }
+  const std::vector<HeadPositions> positions = split_position_table(task);
+  parallel_for(queue.total_cost(), cost_per_thread(task), [&](int64_t begin, int64_t end) {
+    HeadWorker worker(task, positions, rows);
+    queue.for_each(begin, end, [&](int64_t sequence, int64_t first_head, int64_t end_head) {
+      worker.forward(sequence, first_head, end_head);
+    });
+  });
 }
 
-std::vector<float> attend_backward(const AttentionTask& task, const AttentionRows& rows,
-                                   const AttentionRows& gradients) {
-  const int64_t width =
-      task.positions ? task.positions.rows * task.positions.columns + 2 * task.heads * task.head_size : 0;
-  return for_each_head(task, rows, width, [&](HeadWorker& worker, int64_t sequence, int64_t head, float* sums) {
-    worker.backward(sequence, head, gradients, sums);
-  });
+void attend_backward(const AttentionTask& task, const AttentionRows& rows, const AttentionRows& gradients,
+                     const PositionGradients& position_gradients) {
+  const HeadQueue queue(task.sequences, task.kv_heads,
+                        [&](int64_t sequence) { return task.group_size() * cost_of_head(task, sequence); });
+  const std::vector<HeadPositions> positions = split_position_table(task);
+  const PositionSums starts(task);
+  const std::vector<float> totals = parallel_sums(
+      queue.total_cost(), cost_per_thread(task), starts.end, [&](int64_t begin, int64_t end, float* sums) {
+        HeadWorker worker(task, positions, rows);
+        queue.for_each(begin, end, [&](int64_t sequence, int64_t first_head, int64_t end_head) {
+          for (int64_t kv_head = first_head; kv_head < end_head; ++kv_head) {
+            worker.backward(sequence, kv_head, gradients, sums);
+          }
+        });
+      });
+
+  const auto hand_over = [&](int64_t begin, int64_t end, float* to) {
+    if (to != nullptr) {
+      std::copy(totals.begin() + begin, totals.begin() + end, to);
+    }
+  };
+  hand_over(starts.distance_bias, starts.position_table, position_gradients.distance_bias);
+  hand_over(starts.position_table, starts.bias_u, position_gradients.position_table);
+  hand_over(starts.bias_u, starts.bias_v, position_gradients.bias_u);
+  hand_over(starts.bias_v, starts.end, position_gradients.bias_v);
 }
 
 }  // namespace rtrain::kernels

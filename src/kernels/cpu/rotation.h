@@ -1,42 +1,33 @@
 #pragma once
 
-#include <cmath>
 #include <cstdint>
-#include <vector>
 
-#include "kernels/cpu/simd.h"
+#include "kernels/rotation.h"
 
 namespace rtrain::kernels {
 
-// Rotary positions (Su et al., 2021) for heads of an even `size`, whose floats are padded to whole vectors.
-class Rotation {
- public:
-  // For `count` positions from `first` on.
-  Rotation(int64_t first, int64_t count, int64_t size)
-      : stride_(round_up(size, kLanes)), cosines_(count * stride_), sines_(count * stride_) {
-    for (int64_t i = 0; i < size && count > 0; i += 2) {
-      const double rate = std::pow(10000.0, -static_cast<double>(i) / static_cast<double>(size));
-      for (int64_t position = 0; position < count; ++position) {
-        const double angle = static_cast<double>(first + position) * rate;
-        const int64_t place = position * stride_ + i;
-        cosines_[place] = cosines_[place + 1] = static_cast<float>(std::cos(angle));
-        sines_[place + 1] = static_cast<float>(std::sin(angle));
-        sines_[place] = -sines_[place + 1];
-      }
+// Turns one head in place. The compiler vectorizes these loops.
+inline void turn(const Rotation& rotation, int64_t position, float* __restrict head, float direction = 1) {
+  const int64_t pairs = rotation.pairs;
+  const float* __restrict sines = rotation.table + position * 2 * pairs;
+  const float* __restrict cosines = sines + pairs;
+  if (rotation.interleaved) {
+    for (int64_t i = 0; i < pairs; ++i) {
+      const float x = head[2 * i];
+      const float y = head[2 * i + 1];
+      head[2 * i] = x * cosines[i] - y * (sines[i] * direction);
+      head[2 * i + 1] = y * cosines[i] + x * (sines[i] * direction);
     }
+    return;
   }
-
-  // Turns the vector at `column` of a head. A direction of -1 turns it back.
-  RTRAIN_INLINE Vec turn(Vec x, int64_t position, int64_t column, float direction = 1) const {
-    const int64_t place = position * stride_ + column;
-    const Vec partners = __builtin_shufflevector(x, x, 1, 0, 3, 2, 5, 4, 7, 6);
-    return x * load(&cosines_[place]) + partners * load(&sines_[place]) * direction;
+  for (int64_t i = 0; i < pairs; ++i) {
+    const float x = head[i];
+    const float y = head[pairs + i];
+    head[i] = x * cosines[i] - y * (sines[i] * direction);
+    head[pairs + i] = y * cosines[i] + x * (sines[i] * direction);
   }
+}
 
- private:
-  int64_t stride_;
-  std::vector<float> cosines_;
-  std::vector<float> sines_;
-};
+void rotate(const RotationTask& task);
 
 }  // namespace rtrain::kernels

@@ -1,113 +1,173 @@
 #include "nn/layers/attention.h"
 
-#include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/stack.h>
 
 #include <cmath>
 #include <memory>
 
-#include "base/error.h"
+#include "nn/layers/attention_options.h"
 #include "nn/layers/positions.h"
-#include "ops/attention.h"
+#include "nn/nodes/operands.h"
 
 namespace rtrain {
-namespace {
 
-// A beam search copies the whole cache in every step, so it should have little room to spare.
-constexpr int64_t kCacheGrowth = 8;
-
-Inherited read_heads(const Options& options, const Inherited& parent) {
-  Inherited own = parent.with_attention_options(options);
-  if (own.dim % own.num_heads != 0) {
-    throw InputError("{}: {} heads cannot share the size {} evenly; use a divisor of {}", own.num_heads_where,
-                     own.num_heads, own.dim, own.dim);
-  }
-  return own;
+AttentionModule::AttentionModule(std::string class_name, const Options& options, const Inherited& parent)
+    : Module(std::move(class_name)), with_bias_(options.get("with_bias", true)) {
+  const Inherited own = parent.with_attention_options(options);
+  const int64_t head_dim = options.find("head_dim") ? options.at_least("head_dim", 1) : even_head_dim(own);
+  settings_ = read_heads(options, own.num_heads, head_dim);
+  dropout_ = {own.att_dropout};
 }
 
-}  // namespace
-
-void KeyValueCache::select(const at::Tensor& rows) {
-  if (frames_.defined()) {
-    frames_ = frames_.index_select(0, rows);
-  }
+const Linear* AttentionModule::add_linear(std::string name, int64_t in_dim, int64_t out_dim, double init_scale) {
+  return add_child(std::move(name), std::make_unique<Linear>(in_dim, out_dim, with_bias_, init_scale));
 }
 
-void KeyValueCache::grow(const at::Tensor& qkv) {
-  if (!frames_.defined()) {
-    frames_ = qkv.new_zeros({qkv.size(0), kCacheGrowth, qkv.size(1) / 3 * 2});
-  } else if (length_ == frames_.size(1)) {
-    frames_ = at::constant_pad_nd(frames_, {0, 0, 0, kCacheGrowth});
-  }
+void AttentionModule::add_output_projection(const Options& options, int64_t dim) {
+  proj_ = add_child("proj", std::make_unique<Linear>(query_dim(), dim, options.get("proj_with_bias", with_bias_)));
 }
 
-SelfAttention::SelfAttention(const Options& options, const Inherited& parent, const std::string& default_class)
-    : Module(options.choice("class",
-                            {"self_attention", "causal_self_attention", "rotary_pos_self_attention",
-                             "rotary_pos_causal_self_attention", "rel_pos_self_attention"},
-                            default_class)),
-      causal_(class_name().ends_with("causal_self_attention")),
-      rotary_(class_name().starts_with("rotary_pos")) {
-  const Inherited own = read_heads(options, parent);
-  num_heads_ = own.num_heads;
-  dropout_ = own.att_dropout;
-  if (rotary_ && own.dim / num_heads_ % 2 != 0) {
-    throw InputError("{}: rotary positions turn pairs of features, but {} heads have {} each; make that number even",
-                     own.num_heads_where, num_heads_, own.dim / num_heads_);
+SelfAttention::SelfAttention(const Options& options, const Inherited& parent, const std::string& default_class,
+                             const SelfAttention* first)
+    : AttentionModule(options.choice("class",
+                                     {"self_attention", "causal_self_attention", "rotary_pos_self_attention",
+                                      "rotary_pos_causal_self_attention", "rel_pos_self_attention"},
+                                     default_class),
+                      options, parent) {
+  settings_.window = read_window(options, is_causal());
+  if (class_name().starts_with("rotary_pos")) {
+    settings_.rotary = read_rotary(options.child_or_empty("rotary"), settings_.heads, settings_.head_dim);
   }
+  add_input_projections(options, parent.dim);
+  add_output_projection(options, parent.dim);
 
-  const bool with_bias = options.get("with_bias", true);
-  qkv_ = add_child("qkv", std::make_unique<Linear>(own.dim, 3 * own.dim, with_bias));
-  proj_ = add_child("proj", std::make_unique<Linear>(own.dim, own.dim, with_bias));
+  if (options.find("relative_bias")) {
+    const Options bias = options.child("relative_bias");
+    relative_bias_ =
+        bias.get("shared", true) && first != nullptr
+            ? first->relative_bias_
+            : add_child("relative_bias", std::make_unique<RelativeBias>(bias, settings_.heads, is_causal()));
+  }
   if (class_name() == "rel_pos_self_attention") {
-    relative_ = add_child("", std::make_unique<RelativePositions>(options, own.dim, num_heads_));
+    relative_positions_ =
+        add_child("", std::make_unique<RelativePositions>(options, parent.dim, settings_.heads, settings_.head_dim));
   }
+}
+
+void SelfAttention::add_input_projections(const Options& options, int64_t dim) {
+  const bool normalizes = options.find("qk_norm").has_value();
+  const bool needs_separate = normalizes || settings_.kv_heads != settings_.heads;
+  if (!options.get("separate_qkv", needs_separate)) {
+    if (needs_separate) {
+      throw options.error("separate_qkv", "{} needs separate projections; remove this",
+                          normalizes ? "qk_norm" : "a num_kv_heads below num_heads");
+    }
+    qkv_ = add_linear("qkv", dim, 3 * query_dim());
+    return;
+  }
+  // With equal sizes they start as large as the parts of a fused projection.
+  const double init_scale = std::sqrt(0.5);
+  q_ = add_linear("q", dim, query_dim(), init_scale);
+  k_ = add_linear("k", dim, key_dim(), init_scale);
+  v_ = add_linear("v", dim, key_dim(), init_scale);
+  if (normalizes) {
+    q_norm_ = add_child("q_norm", std::make_unique<Norm>(options.child("qk_norm"), settings_.head_dim));
+    k_norm_ = add_child("k_norm", std::make_unique<Norm>(options.child("qk_norm"), settings_.head_dim));
+  }
+}
+
+ops::Qkv SelfAttention::project(const at::Tensor& x, Context& context) const {
+  if (qkv_ != nullptr) {
+    return ops::Qkv::fused(qkv_->forward(x, context));
+  }
+  const auto heads = [&](const Linear& linear, const Norm* norm, int64_t count) {
+    const at::Tensor y = linear.forward(x, context);
+    return norm != nullptr ? norm->forward(y.unflatten(1, {count, settings_.head_dim}), context).flatten(1) : y;
+  };
+  const at::Tensor q = heads(*q_, q_norm_, settings_.heads);
+  const at::Tensor k = heads(*k_, k_norm_, settings_.kv_heads);
+  return ops::Qkv::separate(q, k, v_->forward(x, context));
+}
+
+ops::Attention SelfAttention::settings_for(const Layout& keys) const {
+  ops::Attention settings = settings_;
+  if (relative_bias_ != nullptr) {
+    settings.distance_bias = relative_bias_->for_keys(keys);
+  }
+  return settings;
 }
 
 at::Tensor SelfAttention::forward(const Sequences& x, const Residual& residual, Context& context) const {
   return context.within(*this, [&] {
-    ops::Attention attention = {
-        .heads = num_heads_, .dropout = Dropout{dropout_}.in(context), .causal = causal_, .rotary = rotary_};
-    if (relative_ != nullptr) {
-      attention.relative = relative_->for_sequences(*x.layout, context);
+    ops::Attention settings = settings_for(*x.layout);
+    settings.dropout = dropout_.in(context);
+    if (relative_positions_ != nullptr) {
+      settings.relative = relative_positions_->for_sequences(*x.layout, context);
     }
-    const Sequences qkv = x.with_values(qkv_->forward(x.values, context));
-    return proj_->forward(ops::self_attention(qkv, attention), residual, context);
+    return proj_->forward(ops::attention(project(x.values, context), x.layout, x.layout, settings), residual, context);
   });
 }
 
-at::Tensor SelfAttention::step(const at::Tensor& x, KeyValueCache& cache, const Residual& residual,
-                               Context& context) const {
+at::Tensor SelfAttention::advance(const at::Tensor& x, ops::KvCache& cache, const ops::CacheLookup& lookup,
+                                  const Residual& residual, Context& context) const {
   return context.within(*this, [&] {
-    const at::Tensor qkv = qkv_->forward(x, context);
-    cache.grow(qkv);
-    const ops::Attention attention = {.heads = num_heads_, .causal = true, .rotary = rotary_};
-    return proj_->forward(ops::self_attention_step(qkv, cache.frames_, cache.length_++, attention), residual, context);
+    const at::Tensor attended = cache.append_and_attend(project(x, context), lookup, settings_for(*lookup.keys));
+    return proj_->forward(attended, residual, context);
   });
 }
 
 CrossAttention::CrossAttention(const Options& options, const Inherited& parent, int64_t encoder_dim)
-    : Module(options.choice("class", {"cross_attention"}, "cross_attention")) {
-  const Inherited own = read_heads(options, parent);
-  num_heads_ = own.num_heads;
-  dropout_ = own.att_dropout;
-
-  const bool with_bias = options.get("with_bias", true);
-  q_ = add_child("q", std::make_unique<Linear>(own.dim, own.dim, with_bias, std::sqrt(0.5)));
-  kv_ = add_child("kv", std::make_unique<Linear>(encoder_dim, 2 * own.dim, with_bias, std::sqrt(0.75)));
-  proj_ = add_child("proj", std::make_unique<Linear>(own.dim, own.dim, with_bias));
+    : AttentionModule(options.choice("class", {"cross_attention"}, "cross_attention"), options, parent),
+      q_(add_linear("q", parent.dim, query_dim(), std::sqrt(0.5))) {
+  if (options.get("separate_qkv", false)) {
+    k_ = add_linear("k", encoder_dim, key_dim(), std::sqrt(0.5));
+    v_ = add_linear("v", encoder_dim, key_dim(), std::sqrt(0.5));
+  } else {
+    kv_ = add_linear("kv", encoder_dim, 2 * key_dim(), std::sqrt(0.75));
+  }
+  add_output_projection(options, parent.dim);
 }
 
-Sequences CrossAttention::project(const Sequences& encoder, Context& context) const {
-  return encoder.with_values(kv_->forward(encoder.values, context));
-}
-
-at::Tensor CrossAttention::forward(const at::Tensor& x, const Memory& memory, const Residual& residual,
+at::Tensor CrossAttention::forward(const Sequences& x, const Sequences& encoder, const Residual& residual,
                                    Context& context) const {
   return context.within(*this, [&] {
-    const Sequences q = {q_->forward(x, context), memory.queries};
-    const ops::Attention attention = {.heads = num_heads_, .dropout = Dropout{dropout_}.in(context)};
-    return proj_->forward(ops::cross_attention(q, memory.keys_and_values, attention), residual, context);
+    const at::Tensor q = q_->forward(x.values, context);
+    const auto project = [&](const Linear* linear) { return linear->forward(encoder.values, context); };
+    const ops::Qkv qkv =
+        kv_ != nullptr ? ops::Qkv::with_fused_kv(q, project(kv_)) : ops::Qkv{{q}, {project(k_)}, {project(v_)}};
+    ops::Attention settings = settings_;
+    settings.dropout = dropout_.in(context);
+    return proj_->forward(ops::attention(qkv, x.layout, encoder.layout, settings), residual, context);
   });
+}
+
+ops::KvCache CrossAttention::start(const Sequences& encoder, Context& context) const {
+  if (kv_ != nullptr) {
+    return ops::KvCache(kv_->forward(encoder.values, context));
+  }
+  const auto heads = [&](const Linear* linear) {
+    return linear->forward(encoder.values, context).unflatten(1, {settings_.kv_heads, settings_.head_dim});
+  };
+  return ops::KvCache(at::stack({heads(k_), heads(v_)}, 2).flatten(1));
+}
+
+at::Tensor CrossAttention::advance(const at::Tensor& x, const ops::KvCache& cache, const ops::CacheLookup& lookup,
+                                   const Residual& residual, Context& context) const {
+  return context.within(*this, [&] {
+    return proj_->forward(cache.attend(q_->forward(x, context), lookup, settings_), residual, context);
+  });
+}
+
+LayoutPtr queries_by_source(const LayoutPtr& queries, const Layout& keys, int levels) {
+  const std::vector<int64_t> sources = owners_in(keys, *queries, levels);
+  if (levels == 0) {
+    return queries;
+  }
+  Lengths rows(keys.size());
+  for (size_t i = 0; i < sources.size(); ++i) {
+    rows.at(sources[i]) += queries->lengths()[i];
+  }
+  return Layout::make(std::move(rows), keys.device());
 }
 
 }  // namespace rtrain

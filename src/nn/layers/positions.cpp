@@ -7,47 +7,113 @@
 #include <algorithm>
 #include <cmath>
 #include <memory>
+#include <string>
+
+#include "base/error.h"
+#include "ops/sinusoids.h"
 
 namespace rtrain {
 namespace {
 
-// float32 [positions, dim]: the sines and then the cosines of position * 10000^(-n / divisor).
-at::Tensor sinusoids(const at::Tensor& positions, int64_t dim, int64_t divisor) {
-  const at::Tensor n = at::arange(dim / 2, positions.options().dtype(at::kFloat));
-  const at::Tensor angles = positions.to(at::kFloat).outer((n * (-std::log(1e4) / static_cast<double>(divisor))).exp());
-  return at::cat({angles.sin(), angles.cos()}, 1);
+constexpr const char* kSinusoidalPositions = "sinusoidal_positional_encoding";
+constexpr const char* kLearnedPositions = "learned_positional_encoding";
+
+std::string read_positions_class(const Options& parent) {
+  return parent.find("pos_enc")
+             ? parent.child("pos_enc").choice("class", {kSinusoidalPositions, kLearnedPositions}, kSinusoidalPositions)
+             : kSinusoidalPositions;
 }
 
 }  // namespace
 
 AbsolutePositions::AbsolutePositions(const Options& parent, int64_t dim, bool on_by_default)
-    : dim_(dim), enabled_(parent.has("pos_enc") ? parent.find("pos_enc").has_value() : on_by_default) {
-  if (parent.find("pos_enc")) {
-    parent.child("pos_enc").choice("class", {"sinusoidal_positional_encoding"});
-  }
-  if (enabled_ && dim % 2 != 0) {
+    : Module(read_positions_class(parent)),
+      dim_(dim),
+      enabled_(parent.has("pos_enc") ? parent.find("pos_enc").has_value() : on_by_default) {
+  if (class_name() == kLearnedPositions) {
+    learned_ = add_parameter("weight", {parent.child("pos_enc").at_least("max_length", 1), dim}, init::glorot());
+  } else if (enabled_ && dim % 2 != 0) {
     throw parent.error("pos_enc", "sines and cosines cannot fill the odd size {}; use an even size or pos_enc: null",
                        dim);
   }
 }
 
 at::Tensor AbsolutePositions::add_to(const Sequences& x, double scale) const {
-  if (!enabled_) {
-    return add_to(x.values, 0, scale);
-  }
-  return codes(0, x.layout->max_length(), x.values).index_select(0, x.layout->positions()).add_(x.values, scale);
+  return add_to(x.values, enabled_ ? x.layout->positions() : at::Tensor(), x.layout->max_length(), scale);
 }
 
-at::Tensor AbsolutePositions::add_to(const at::Tensor& x, int64_t position, double scale) const {
+at::Tensor AbsolutePositions::add_to(const at::Tensor& x, const at::Tensor& positions, int64_t longest,
+                                     double scale) const {
   if (!enabled_) {
     return scale == 1 ? x : x * scale;
   }
-  return codes(position, 1, x).add(x, scale);
+  if (learned_ != nullptr && longest > learned_->shape[0]) {
+    throw Error(
+        "a sequence of {} frames is longer than the {} positions that {} has learned; shorten it, or raise "
+        "max_length for a new model",
+        longest, learned_->shape[0], path());
+  }
+  const ops::Frequencies frequencies = {.count = dim_ / 2, .divisor = std::max<int64_t>(dim_ / 2 - 1, 1)};
+  const at::Tensor& table = learned_ != nullptr ? learned_->value : ops::sinusoids(frequencies, longest, x.device());
+  return table.index_select(0, positions).to(x.scalar_type()).add_(x, scale);
 }
 
-at::Tensor AbsolutePositions::codes(int64_t first, int64_t count, const at::Tensor& like) const {
-  const at::Tensor positions = at::arange(first, first + count, like.options().dtype(at::kLong));
-  return sinusoids(positions, dim_, std::max<int64_t>(dim_ / 2 - 1, 1)).to(like.scalar_type());
+ops::Rotary read_rotary(const Options& options, int64_t num_heads, int64_t head_dim) {
+  ops::Rotary rotary;
+  rotary.base = options.get("base", rotary.base);
+  if (!(rotary.base > 1 && std::isfinite(rotary.base))) {
+    throw options.error("base", "{} is not a possible base; use a finite number above 1", rotary.base);
+  }
+  rotary.interleaved = options.choice("pairing", {"interleaved", "halves"}, "interleaved") == "interleaved";
+  // The small addend keeps a product such as 0.58 * 100 from being rounded down to 57.
+  const auto turned =
+      static_cast<int64_t>(options.between("fraction", 0, 1, 1.0) * static_cast<double>(head_dim) + 1e-6);
+  if (turned == 0 || turned % 2 != 0) {
+    throw InputError(
+        "{}: rotary positions turn pairs of features, but {} heads have {} each to turn; make that number even and at "
+        "least 2",
+        options.find("fraction") ? options.where("fraction") : options.setting().where(), num_heads, turned);
+  }
+  rotary.pairs = turned / 2;
+  return rotary;
+}
+
+RelativeBias::RelativeBias(const Options& options, int64_t num_heads, bool causal)
+    : Module("relative_bias"),
+      buckets_{options.at_least("num_buckets", 4, 32), options.at_least("max_distance", 1, 128), causal},
+      weight_(add_parameter("weight", {buckets_.count, num_heads}, init::zeros())) {
+  if (const int64_t exact = buckets_.per_direction() / 2; buckets_.max_distance <= exact) {
+    throw options.error("max_distance",
+                        "the first {} distances have a bucket each; use more than that, or fewer buckets", exact);
+  }
+}
+
+int64_t RelativeBias::Buckets::of(int64_t distance) const {
+  const int64_t first = distance > 0 && !causal ? per_direction() : 0;
+  const int64_t length = causal ? std::max<int64_t>(-distance, 0) : std::abs(distance);
+  const int64_t exact = per_direction() / 2;
+  if (length < exact) {
+    return first + length;
+  }
+  const auto octaves_to = [exact](int64_t x) { return std::log2(static_cast<double>(x) / static_cast<double>(exact)); };
+  const double share = octaves_to(length) / octaves_to(max_distance);
+  // The small addend puts a distance on the border into the upper bucket, however the logarithms round.
+  const auto beyond = static_cast<int64_t>(share * static_cast<double>(per_direction() - exact) + 1e-9);
+  return first + std::min(exact + beyond, per_direction() - 1);
+}
+
+at::Tensor RelativeBias::for_keys(const Layout& keys) const {
+  const std::string name = fmt::format("buckets {} {} {}", buckets_.count, buckets_.max_distance, buckets_.causal);
+  const at::Tensor& by_distance = keys.index(name, [buckets = buckets_](const Layout& layout) {
+    const int64_t longest = std::max<int64_t>(layout.max_length(), 1);
+    std::vector<int64_t> result;
+    result.reserve(2 * longest - 1);
+    for (int64_t distance = 1 - longest; distance < longest; ++distance) {
+      result.push_back(buckets.of(distance));
+    }
+    return result;
+  });
+  return weight_->value.index_select(0, by_distance).t().contiguous();
 }
 
 class RelativePositions::LearnedCodes final : public Module {
@@ -66,15 +132,14 @@ class RelativePositions::LearnedCodes final : public Module {
   const Parameter* table_;
 };
 
-RelativePositions::RelativePositions(const Options& options, int64_t dim, int64_t num_heads)
+RelativePositions::RelativePositions(const Options& options, int64_t dim, int64_t num_heads, int64_t head_dim)
     : Module("rel_pos_self_attention"), dropout_{read_dropout_rate(options, "pos_emb_dropout", 0)} {
-  const int64_t head_dim = dim / num_heads;
   if (options.get("with_pos_bias", true)) {
     bias_u_ = add_parameter("pos_bias_u", {num_heads, head_dim}, init::glorot());
     bias_v_ = add_parameter("pos_bias_v", {num_heads, head_dim}, init::glorot());
   }
 
-  const int64_t table_dim = options.get("separate_pos_emb_per_head", true) ? dim : head_dim;
+  const int64_t table_dim = options.get("separate_pos_emb_per_head", true) ? num_heads * head_dim : head_dim;
   code_dim_ = table_dim;
   if (options.get("with_linear_pos", true)) {
     code_dim_ = dim;
@@ -95,8 +160,7 @@ RelativePositions::RelativePositions(const Options& options, int64_t dim, int64_
 
 ops::RelativePositions RelativePositions::for_sequences(const Layout& layout, Context& context) const {
   const int64_t longest = std::max<int64_t>(layout.max_length(), 1);
-  const at::Tensor distances = at::arange(1 - longest, longest, at::TensorOptions(layout.device()).dtype(at::kLong));
-  const at::Tensor code = dropout_(codes(distances).to(context.compute_type), context);
+  const at::Tensor code = dropout_(codes(longest, layout.device()).to(context.compute_type), context);
 
   ops::RelativePositions result = {.table = linear_pos_ != nullptr ? linear_pos_->forward(code, context) : code};
   if (bias_u_ != nullptr) {
@@ -106,8 +170,17 @@ ops::RelativePositions RelativePositions::for_sequences(const Layout& layout, Co
   return result;
 }
 
-at::Tensor RelativePositions::codes(const at::Tensor& distances) const {
-  return learned_ != nullptr ? learned_->rows_for(distances) : sinusoids(distances, code_dim_, code_dim_ / 2);
+at::Tensor RelativePositions::codes(int64_t longest, at::Device device) const {
+  if (learned_ != nullptr) {
+    return learned_->rows_for(at::arange(1 - longest, longest, at::TensorOptions(device).dtype(at::kLong)));
+  }
+  const int64_t half = code_dim_ / 2;
+  const ops::Frequencies frequencies = {.count = half, .divisor = half};
+  const at::Tensor& table = ops::sinusoids(frequencies, longest, device);
+  // A negative distance has the same cosines as the positive one, and the opposite sines.
+  const at::Tensor negative = table.narrow(0, 1, longest - 1).flip(0);
+  negative.narrow(1, 0, half).neg_();
+  return at::cat({negative, table.narrow(0, 0, longest)});
 }
 
 }  // namespace rtrain

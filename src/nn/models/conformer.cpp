@@ -71,7 +71,8 @@ class ConformerLayer final : public Module {
  public:
   static constexpr const char* kClassName = "conformer_encoder_layer";
 
-  ConformerLayer(const Options& options, const LayerSettings& settings)
+  // `first` is the encoder's first layer, or null for that layer itself.
+  ConformerLayer(const Options& options, const LayerSettings& settings, const ConformerLayer* first)
       : Module(options.choice("class", {kClassName}, kClassName)), dropout_(settings.inherited.dropout) {
     const Inherited& inherited = settings.inherited;
     const auto add_norm = [&](const std::string& block) {
@@ -84,7 +85,8 @@ class ConformerLayer final : public Module {
     ffn1_ = add_feed_forward("ffn1");
     ffn1_norm_ = add_norm("ffn1");
     attention_ = add_child("self_att", std::make_unique<SelfAttention>(options.child_or_empty("self_att"), inherited,
-                                                                       "rel_pos_self_attention"));
+                                                                       "rel_pos_self_attention",
+                                                                       first != nullptr ? first->attention_ : nullptr));
     attention_norm_ = add_norm("self_att");
     const Options conv_norm = settings.conv_norm.value_or(options.child_or_empty("conv_norm"));
     conv_ = add_child("conv_block", std::make_unique<ConvBlock>(inherited.dim, settings.conv_kernel_size, conv_norm));
@@ -113,13 +115,13 @@ class ConformerLayer final : public Module {
   const Norm *ffn1_norm_, *attention_norm_, *conv_norm_, *ffn2_norm_, *final_norm_;
 };
 
-// Gulati et al., 2020.
+// The Conformer of Gulati et al. (2020).
 class ConformerEncoder final : public Node {
  public:
   ConformerEncoder(const Options& options, NodeBuilder& build)
       : dim_(options.at_least("out_dim", 1, 512)),
-        positions_(options, dim_, /*on_by_default=*/false),
-        input_scale_(options.get("input_embedding_scale", positions_.enabled() ? std::sqrt(dim_) : 1.0)),
+        positions_(add_child("pos_enc", std::make_unique<AbsolutePositions>(options, dim_, /*on_by_default=*/false))),
+        input_scale_(options.get("input_embedding_scale", positions_->enabled() ? std::sqrt(dim_) : 1.0)),
         input_dropout_{read_dropout_rate(options, "input_dropout", 0.1), build.behavior().dropout_broadcast} {
     const Spec input = build.dense_sequence_input("from");
     add_input_layers(options, input.dim(), build.behavior());
@@ -127,7 +129,7 @@ class ConformerEncoder final : public Node {
 
     const Options layer = options.child_or_empty("encoder_layer");
     if (layer.find("conv_norm")) {
-      // The layer's own wins, so nothing reads the options of this one.
+      // The layer's conv_norm replaces the encoder's, whose options therefore stay unread.
       options.skip("conv_norm");
     }
     const LayerSettings settings =
@@ -135,7 +137,8 @@ class ConformerEncoder final : public Node {
     const int64_t num_layers = options.at_least("num_layers", 1);
     for (int64_t i = 0; i < num_layers; ++i) {
       const std::string name = fmt::format("layers.{}", i);
-      layers_.push_back(add_child(name, std::make_unique<ConformerLayer>(layer, settings)));
+      layers_.push_back(
+          add_child(name, std::make_unique<ConformerLayer>(layer, settings, i > 0 ? layers_[0] : nullptr)));
       build.output(input.with_dim(dim_), name);
     }
   }
@@ -172,11 +175,11 @@ class ConformerEncoder final : public Node {
   Sequences embed(const Sequences& input, Context& context) const {
     Sequences x = input_layer_ != nullptr ? input_layer_->forward(input, context) : input;
     x.values = projection_ != nullptr ? projection_->forward(x.values, context) : x.values.to(context.compute_type);
-    return x.with_values(input_dropout_(positions_.add_to(x, input_scale_), context));
+    return x.with_values(input_dropout_(positions_->add_to(x, input_scale_), context));
   }
 
   int64_t dim_;
-  AbsolutePositions positions_;
+  const AbsolutePositions* positions_;
   double input_scale_;
   Dropout input_dropout_;
   const ConvSubsample* input_layer_ = nullptr;

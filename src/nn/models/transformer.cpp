@@ -1,3 +1,7 @@
+#include <ATen/core/grad_mode.h>
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
 #include <cmath>
 #include <memory>
 #include <numeric>
@@ -10,10 +14,9 @@
 #include "nn/layers/linear.h"
 #include "nn/layers/positions.h"
 #include "nn/models/transformer_layer.h"
-#include "nn/nodes/operands.h"
-#include "ops/transfer.h"
+#include "ops/cache_slots.h"
 
-// The Transformer of Vaswani et al. (2017), with the norms in front of the blocks.
+// The Transformer of Vaswani et al. (2017).
 namespace rtrain {
 namespace {
 
@@ -30,7 +33,7 @@ class TransformerInput final : public Module {
  public:
   TransformerInput(const Options& options, NodeBuilder& build, const Inherited& model, bool in_decoder)
       : dim_(options.at_least("embed_dim", 1, model.dim)),
-        positions_(options, dim_, true),
+        positions_(add_child("pos_enc", std::make_unique<AbsolutePositions>(options, dim_, /*on_by_default=*/true))),
         dropout_{read_dropout_rate(options, "input_dropout", model.dropout.rate)} {
     if (const std::optional<Setting> owner = options.find("embedding_of")) {
       share_embedding(*owner, build);
@@ -58,11 +61,13 @@ class TransformerInput final : public Module {
   const Embedding* embedding() const { return embedding_; }
 
   at::Tensor forward(const Sequences& x, Context& context) const {
-    return finish(positions_.add_to(x.with_values(embed(x.values, context)), scale_), context);
+    return finish(positions_->add_to(x.with_values(embed(x.values, context)), scale_), context);
   }
 
-  at::Tensor step(const at::Tensor& labels, int64_t position, Context& context) const {
-    return finish(positions_.add_to(embed(labels, context), position, scale_), context);
+  // For the new labels of a search.
+  at::Tensor advance(const at::Tensor& labels, const ops::CacheLookup& lookup, Context& context) const {
+    return finish(positions_->add_to(embed(labels, context), lookup.positions, lookup.keys->max_length(), scale_),
+                  context);
   }
 
  private:
@@ -112,7 +117,7 @@ class TransformerInput final : public Module {
   Spec spec_;
   int64_t dim_;
   double scale_ = 1;
-  AbsolutePositions positions_;
+  const AbsolutePositions* positions_;
   Dropout dropout_;
   const Embedding* embedding_ = nullptr;
   const Linear* linear_ = nullptr;
@@ -131,7 +136,8 @@ class Transformer : public Node, public EmbeddingOwner {
         input_(add_child("", std::make_unique<TransformerInput>(options, build, model_, in_decoder))) {}
 
   // Also declares the outputs: `result`, and that of each layer.
-  void add_layers(const Options& options, NodeBuilder& build, const TransformerLayer::Role& role, const Spec& result) {
+  void add_layers(const Options& options, NodeBuilder& build, TransformerLayer::Role role, const Spec& result) {
+    role.norm_first = options.get("norm_first", true);
     const Inherited inherited = role.in_decoder ? model_.with_ff_options(options) : model_;
     const int64_t num_layers = options.at_least("num_layers", 1);
     build.output(result);
@@ -139,8 +145,15 @@ class Transformer : public Node, public EmbeddingOwner {
       const std::string name = fmt::format("layers.{}", i);
       layers_.push_back(add_child(name, std::make_unique<TransformerLayer>(options, inherited, role)));
       build.output(input_->spec().with_dim(model_.dim), name);
+      role.first = layers_.front();
     }
-    final_norm_ = add_child("final_layer_norm", std::make_unique<Norm>(options.child_or_empty("norm"), model_.dim));
+    if (options.get("final_norm", role.norm_first)) {
+      final_norm_ = add_child("final_layer_norm", std::make_unique<Norm>(options.child_or_empty("norm"), model_.dim));
+    }
+  }
+
+  at::Tensor apply_final_norm(const at::Tensor& x, Context& context) const {
+    return final_norm_ != nullptr ? final_norm_->forward(x, context) : x;
   }
 
   // `inputs` are the embedded input and, if there is one, the encoder's output.
@@ -151,7 +164,7 @@ class Transformer : public Node, public EmbeddingOwner {
       x.values = layer->forward(x, inputs.size() > 1 ? &inputs[1] : nullptr, queries, context);
       outputs.push_back(x);
     }
-    outputs[0] = x.with_values(final_norm_->forward(x.values, context));
+    outputs[0] = x.with_values(apply_final_norm(x.values, context));
     return outputs;
   }
 
@@ -160,7 +173,7 @@ class Transformer : public Node, public EmbeddingOwner {
     return inputs;
   }
 
-  // For a sequence of the encoder, if any, to each of the input.
+  // For an input that has one sequence for each of the encoder's, or no encoder. CUDA graphs can record this case.
   Outputs run_in_pairs(const Inputs& inputs, Context& context) const {
     const Stack stack = [this](const Inputs& x, Context& inner) { return run_layers(x, x[0].layout, inner); };
     return run_stack(*this, stack, embedded(inputs, context), context);
@@ -181,40 +194,48 @@ class TransformerEncoder final : public Transformer {
   Outputs forward(const Inputs& inputs, Context& context) const override { return run_in_pairs(inputs, context); }
 };
 
-// The rows of all hypotheses of one source follow each other, so cross-attention can take them as one sequence of
-// queries, and the encoder's output is neither copied nor projected for each.
-LayoutPtr queries_by_source(const std::vector<int64_t>& sources, const Lengths& lengths, const Layout& encoder) {
-  Lengths rows(encoder.size());
-  for (size_t i = 0; i < sources.size(); ++i) {
-    rows.at(sources[i]) += lengths[i];
+class TransformerState final : public DecoderState {
+ public:
+  // `encoder` is null without one.
+  TransformerState(int64_t sources, LayoutPtr encoder)
+      : slots(sources), sources_(sources), encoder_(std::move(encoder)) {
+    std::iota(sources_.begin(), sources_.end(), 0);
   }
-  return Layout::make(std::move(rows), encoder.device());
-}
 
-struct TransformerState final : DecoderState {
-  void select(const std::vector<int64_t>& rows) override {
-    std::vector<int64_t> selected;
-    bool unchanged = rows.size() == sources.size();
-    for (const int64_t row : rows) {
-      unchanged = unchanged && row == std::ssize(selected);
-      selected.push_back(sources.at(row));
-    }
-    sources = std::move(selected);
-    if (position > 0 && !unchanged) {
-      const at::Tensor index = to_device(rows, device);
-      for (TransformerLayer::State& layer : layers) {
-        layer.cache.select(index);
+  void select(const std::vector<int64_t>& parents) override {
+    std::vector<int64_t> selected(parents.size());
+    std::ranges::transform(parents, selected.begin(), [&](int64_t parent) { return sources_.at(parent); });
+    TORCH_CHECK(!encoder_ || std::ranges::is_sorted(selected),
+                "the hypotheses of a source must stay together, in order");
+    sources_ = std::move(selected);
+    slots.select(parents);
+  }
+
+  // Cross-attention takes the new labels of all hypotheses of a source as one sequence of queries.
+  const ops::CacheLookup& encoder_lookup(const Layout& labels) {
+    if (encoder_) {
+      Lengths counts(encoder_->size());
+      for (size_t i = 0; i < sources_.size(); ++i) {
+        counts[sources_[i]] += labels.lengths()[i];
+      }
+      if (counts != query_counts_) {
+        encoder_lookup_ = ops::CacheLookup::of_memory(*encoder_, counts);
+        query_counts_ = std::move(counts);
       }
     }
+    return encoder_lookup_;
   }
 
-  // For each row.
-  std::vector<int64_t> sources;
-  // Null without an encoder.
-  LayoutPtr encoder;
-  std::vector<TransformerLayer::State> layers;
-  int64_t position = 0;
-  at::Device device = at::kCPU;
+  ops::CacheSlots slots;
+  std::vector<TransformerLayer::Caches> caches;
+
+ private:
+  // For each hypothesis.
+  std::vector<int64_t> sources_;
+  LayoutPtr encoder_;
+  // Most steps have as many queries for each source as the step before, and so keep its lookup.
+  Lengths query_counts_;
+  ops::CacheLookup encoder_lookup_;
 };
 
 class TransformerDecoder final : public Transformer, public Decoder, public LogitsSource {
@@ -245,12 +266,9 @@ class TransformerDecoder final : public Transformer, public Decoder, public Logi
     if (!encoder_dim_) {
       return run_in_pairs(inputs, context);
     }
-    const Layout& labels = *inputs[0].layout;
-    const Layout& encoder = *inputs[1].layout;
-    const std::vector<int64_t> sources = owners_in(encoder, labels, levels_below_encoder_);
-    return levels_below_encoder_ == 0
-               ? run_in_pairs(inputs, context)
-               : run_layers(embedded(inputs, context), queries_by_source(sources, labels.lengths(), encoder), context);
+    const LayoutPtr queries = queries_by_source(inputs[0].layout, *inputs[1].layout, levels_below_encoder_);
+    return levels_below_encoder_ == 0 ? run_in_pairs(inputs, context)
+                                      : run_layers(embedded(inputs, context), queries, context);
   }
 
   int64_t num_labels() const override { return *input_->spec().classes; }
@@ -259,32 +277,34 @@ class TransformerDecoder final : public Transformer, public Decoder, public Logi
     if (encoder_dim_ && memory == nullptr) {
       throw Error("{} attends to an encoder, so it cannot run without that encoder's output", path());
     }
-    auto state = std::make_unique<TransformerState>();
-    state->sources.resize(sources);
-    std::iota(state->sources.begin(), state->sources.end(), 0);
-    state->encoder = encoder_dim_ ? memory->layout : nullptr;
-    state->device = embedding()->weight()->storage.device;
+    const at::NoGradGuard no_gradients;
+    auto state = std::make_unique<TransformerState>(sources, encoder_dim_ ? memory->layout : nullptr);
     for (const TransformerLayer* layer : layers_) {
-      state->layers.push_back(layer->start(memory, context));
+      state->caches.push_back(layer->start(memory, context));
     }
     return state;
   }
 
-  at::Tensor logits(const at::Tensor& hidden, Context& context) const override {
-    return logits_->forward(hidden, context);
+  at::Tensor advance(const Sequences& labels, DecoderState& decoder_state, Context& context) const override {
+    const at::NoGradGuard no_gradients;
+    auto& state = dynamic_cast<TransformerState&>(decoder_state);
+    const ops::CacheLookup self_lookup = state.slots.extend(labels.layout);
+    if (labels.layout->rows() == 0) {
+      return at::empty({0, model_.dim}, labels.values.options().dtype(context.compute_type));
+    }
+    const ops::CacheLookup& cross_lookup = state.encoder_lookup(*labels.layout);
+    return context.within(*this, [&] {
+      at::Tensor x = input_->advance(labels.values, self_lookup, context);
+      for (size_t i = 0; i < layers_.size(); ++i) {
+        x = layers_[i]->advance(x, state.caches[i], self_lookup, cross_lookup, context);
+      }
+      return apply_final_norm(x, context);
+    });
   }
 
-  at::Tensor advance(const Sequences& labels, DecoderState& decoder_state, Context& context) const override {
-    auto& state = dynamic_cast<TransformerState&>(decoder_state);
-    const LayoutPtr queries =
-        state.encoder ? queries_by_source(state.sources, Lengths(state.sources.size(), 1), *state.encoder) : nullptr;
-    return context.within(*this, [&] {
-      at::Tensor x = input_->step(labels.values, state.position++, context);
-      for (size_t i = 0; i < layers_.size(); ++i) {
-        x = layers_[i]->step(x, state.layers[i], queries, context);
-      }
-      return final_norm_->forward(x, context);
-    });
+  at::Tensor logits(const at::Tensor& hidden, Context& context) const override {
+    const at::NoGradGuard no_gradients;
+    return context.within(*this, [&] { return logits_->forward(hidden, context); });
   }
 
  private:

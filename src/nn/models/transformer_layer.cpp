@@ -18,7 +18,7 @@ Options own_or_parents(const Options& own, const Options& parent, std::string_vi
 }  // namespace
 
 TransformerLayer::TransformerLayer(const Options& parent, const Inherited& inherited, const Role& role)
-    : Module(read_class(parent.child_or_empty("layer"), role.in_decoder)) {
+    : Module(read_class(parent.child_or_empty("layer"), role.in_decoder)), norm_first_(role.norm_first) {
   const Options options = parent.child_or_empty("layer");
   Inherited own = inherited.with_layer_options(options);
   if (role.in_decoder) {
@@ -31,8 +31,9 @@ TransformerLayer::TransformerLayer(const Options& parent, const Inherited& inher
 
   const std::string default_attention = role.in_decoder ? "causal_self_attention" : "self_attention";
   self_att_norm_ = add_norm("self_att_layer_norm");
-  self_att_ = add_child("self_att",
-                        std::make_unique<SelfAttention>(options.child_or_empty("self_att"), own, default_attention));
+  self_att_ =
+      add_child("self_att", std::make_unique<SelfAttention>(options.child_or_empty("self_att"), own, default_attention,
+                                                            role.first != nullptr ? role.first->self_att_ : nullptr));
   if (role.in_decoder && !self_att_->is_causal()) {
     throw options.error("self_att",
                         "with {} a decoder would see the labels that it is to predict; use causal_self_attention or "
@@ -55,33 +56,47 @@ TransformerLayer::TransformerLayer(const Options& parent, const Inherited& inher
   ff_ = add_child("ff", std::make_unique<FeedForward>(own_or_parents(options, parent, "ff"), own, "feed_forward"));
 }
 
+template <typename SelfAttend, typename CrossAttend>
+at::Tensor TransformerLayer::run_blocks(at::Tensor x, const SelfAttend& self_attend, const CrossAttend& cross_attend,
+                                        Context& context) const {
+  const auto run = [&](const Norm& norm, const auto& block) {
+    const Residual residual = {x, dropout_};
+    x = norm_first_ ? block(norm.forward(x, context), residual) : norm.forward(block(x, residual), context);
+  };
+  return context.within(*this, [&] {
+    run(*self_att_norm_, self_attend);
+    if (cross_att_ != nullptr) {
+      run(*cross_att_norm_, cross_attend);
+    }
+    run(*ff_norm_, [&](const at::Tensor& y, const Residual& residual) { return ff_->forward(y, residual, context); });
+    return x;
+  });
+}
+
 at::Tensor TransformerLayer::forward(const Sequences& x, const Sequences* encoder, const LayoutPtr& queries,
                                      Context& context) const {
-  return context.within(*this, [&] {
-    const Sequences normed = x.with_values(self_att_norm_->forward(x.values, context));
-    const at::Tensor attended = self_att_->forward(normed, {x.values, dropout_}, context);
-    return after_self_attention(attended, {start(encoder, context).encoder_keys_and_values, queries}, context);
-  });
+  const auto self_attend = [&](const at::Tensor& y, const Residual& residual) {
+    return self_att_->forward(x.with_values(y), residual, context);
+  };
+  const auto cross_attend = [&](const at::Tensor& y, const Residual& residual) {
+    return cross_att_->forward({y, queries}, *encoder, residual, context);
+  };
+  return run_blocks(x.values, self_attend, cross_attend, context);
 }
 
-TransformerLayer::State TransformerLayer::start(const Sequences* encoder, Context& context) const {
-  return {.encoder_keys_and_values = cross_att_ != nullptr ? cross_att_->project(*encoder, context) : Sequences()};
+TransformerLayer::Caches TransformerLayer::start(const Sequences* encoder, Context& context) const {
+  return {.cross_att = cross_att_ != nullptr ? cross_att_->start(*encoder, context) : ops::KvCache()};
 }
 
-at::Tensor TransformerLayer::step(const at::Tensor& x, State& state, const LayoutPtr& queries, Context& context) const {
-  return context.within(*this, [&] {
-    const at::Tensor attended =
-        self_att_->step(self_att_norm_->forward(x, context), state.cache, {x, dropout_}, context);
-    return after_self_attention(attended, {state.encoder_keys_and_values, queries}, context);
-  });
-}
-
-at::Tensor TransformerLayer::after_self_attention(at::Tensor x, const CrossAttention::Memory& memory,
-                                                  Context& context) const {
-  if (cross_att_ != nullptr) {
-    x = cross_att_->forward(cross_att_norm_->forward(x, context), memory, {x, dropout_}, context);
-  }
-  return ff_->forward(ff_norm_->forward(x, context), {x, dropout_}, context);
+at::Tensor TransformerLayer::advance(const at::Tensor& x, Caches& caches, const ops::CacheLookup& self_lookup,
+                                     const ops::CacheLookup& cross_lookup, Context& context) const {
+  const auto self_attend = [&](const at::Tensor& y, const Residual& residual) {
+    return self_att_->advance(y, caches.self_att, self_lookup, residual, context);
+  };
+  const auto cross_attend = [&](const at::Tensor& y, const Residual& residual) {
+    return cross_att_->advance(y, caches.cross_att, cross_lookup, residual, context);
+  };
+  return run_blocks(x, self_attend, cross_attend, context);
 }
 
 }  // namespace rtrain

@@ -11,16 +11,22 @@
 #include "nn/layers/feed_forward.h"
 #include "nn/layers/inherited.h"
 #include "nn/layers/norm.h"
+#include "ops/kv_cache.h"
 #include "ops/layout.h"
 
 namespace rtrain {
 
-// Self-attention, cross-attention if there is an encoder, and a feed-forward block, each with a norm in front.
+// Self-attention, cross-attention if there is an encoder, and a feed-forward block, each with a residual connection
+// and a norm.
 class TransformerLayer final : public Module {
  public:
   struct Role {
     bool in_decoder = false;
     std::optional<int64_t> encoder_dim{};
+    // Whether each norm is applied to its block's input, or to the sum after it.
+    bool norm_first = true;
+    // The stack's first layer; null for that layer itself.
+    const TransformerLayer* first = nullptr;
   };
 
   // `parent` are the options of the encoder or decoder, with the keys layer, ff and norm.
@@ -30,16 +36,22 @@ class TransformerLayer final : public Module {
   at::Tensor forward(const Sequences& x, const Sequences* encoder, const LayoutPtr& queries, Context& context) const;
 
   // What a search keeps of this layer.
-  struct State {
-    KeyValueCache cache{};
-    Sequences encoder_keys_and_values{};
+  struct Caches {
+    ops::KvCache self_att{};
+    ops::KvCache cross_att{};
   };
-  State start(const Sequences* encoder, Context& context) const;
-  at::Tensor step(const at::Tensor& x, State& state, const LayoutPtr& queries, Context& context) const;
+  Caches start(const Sequences* encoder, Context& context) const;
+  // x has the new frames of each hypothesis. `cross_lookup` is not read without an encoder.
+  at::Tensor advance(const at::Tensor& x, Caches& caches, const ops::CacheLookup& self_lookup,
+                     const ops::CacheLookup& cross_lookup, Context& context) const;
 
  private:
-  at::Tensor after_self_attention(at::Tensor x, const CrossAttention::Memory& memory, Context& context) const;
+  // Each callable takes a block's input and its Residual.
+  template <typename SelfAttend, typename CrossAttend>
+  at::Tensor run_blocks(at::Tensor x, const SelfAttend& self_attend, const CrossAttend& cross_attend,
+                        Context& context) const;
 
+  bool norm_first_;
   Dropout dropout_;
   const Norm* self_att_norm_;
   const SelfAttention* self_att_;
