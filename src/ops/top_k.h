@@ -1,0 +1,28 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <vector>
+
+#include "kernels/cpu/top_k.h"
+
+// What a search needs of logits [rows, labels], without writing their log-probabilities. No gradients flow through it.
+namespace rtrain::ops {
+
+using kernels::ScoredLabel;
+
+// On the host.
+struct TopK {
+  // k for each row: NaN first, then the highest scores, and of equal scores the lower label.
+  std::vector<ScoredLabel> best;
+  // Each row's log_sum_exp, if it was asked for.
+  std::vector<double> log_sums;
+};
+
+// k is from 1 to the number of labels. Waits for the device.
+TopK top_k(const at::Tensor& scores, int64_t k, bool with_log_sums);
+
+// float64 [rows], on the device. It is NaN for a row that has no softmax, because its maximum is infinite or NaN.
+at::Tensor log_sum_exp(const at::Tensor& scores);
+
+}  // namespace rtrain::ops
