@@ -15,7 +15,7 @@ namespace {
 // What ARPA files write for a probability of 0, to base 10.
 constexpr double kLog10OfZero = -99;
 
-// Only at spaces and tabs, since words may hold other white space.
+// Splits only at spaces and tabs, since words may hold other white space.
 void split_fields(std::string_view line, std::vector<std::string_view>& fields) {
   fields.clear();
   for (size_t start = 0; (start = line.find_first_not_of(" \t", start)) != std::string_view::npos;) {
@@ -33,7 +33,7 @@ class ArpaModel::Reader {
   Reader(const Path& file, ArpaModel& model) : lines_(file), model_(model) {}
 
   void read() {
-    // Toolkits put comments in front.
+    // Toolkits put comments before the data.
     while (next_line() && !is("\\data\\")) {
     }
     if (fields_.empty()) {
@@ -165,7 +165,7 @@ class ArpaModel::Reader {
 
   LineFile lines_;
   ArpaModel& model_;
-  // Of the present line, from 1.
+  // The number of the present line, from 1.
   int64_t number_ = 0;
   std::vector<std::string_view> fields_;
   std::vector<int32_t> words_;

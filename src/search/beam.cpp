@@ -1,158 +1,229 @@
 #include "search/beam.h"
 
-#include <ATen/TensorOperators.h>
-#include <ATen/ops/arange.h>
-
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <tuple>
-
-#include "ops/transfer.h"
 
 namespace rtrain {
 namespace {
 
-constexpr double kNever = -std::numeric_limits<double>::infinity();
+// Every label that has entered a beam, each with a pointer back to the one before it. A hypothesis is the index of its
+// last label, so a step copies no labels.
+class BackPointers {
+ public:
+  static constexpr int64_t kEmpty = -1;
 
-struct Entry {
-  // Its score is the plain sum.
-  Hypothesis hypothesis;
-  double normalized = 0;
-  bool ended = false;
-  // Its place in the scorers' batch, while it goes on.
-  int64_t row = 0;
-};
+  explicit BackPointers(size_t num_parts) : num_parts_(num_parts) {}
 
-using Beam = std::vector<Entry>;
-
-// The best labels of each row: `width` of them, from choice number row * width on.
-struct BestLabels {
-  Choices choices;
-  int64_t width;
-};
-
-// In each row, the labels that score above `edge` [rows, 1], filled up to `width` with the lowest that score just that.
-at::Tensor lowest_of_equals(const at::Tensor& scores, const at::Tensor& edge, int64_t width) {
-  const int64_t size = scores.size(1);
-  at::Tensor preference = at::arange(size, 0, -1, scores.options().dtype(at::kInt)) * scores.eq(edge);
-  return std::get<1>(preference.masked_fill_(scores.le(edge).logical_not_(), size + 1).topk(width, 1));
-}
-
-// Only a row's `count` best labels can enter the beam. One more shows whether top-k had to choose among equals, which
-// it does differently on each device. In bfloat16 that is common.
-BestLabels best_labels(ScorerSet::Run& run, int64_t count) {
-  const at::Tensor& scores = run.scores();
-  const int64_t width = std::min(count + 1, scores.size(1));
-  const at::Tensor rows = at::arange(scores.size(0), scores.options().dtype(at::kLong)).unsqueeze(1);
-  auto [best, labels] = scores.topk(width, 1);
-  Choices choices = run.read(rows, labels);
-
-  std::vector<int64_t> tied;
-  for (int64_t row = 0; width < scores.size(1) && row < scores.size(0); ++row) {
-    const int64_t last = (row + 1) * width - 1;
-    if (choices.score(last) != kNever && choices.score(last) == choices.score(last - 1)) {
-      tied.push_back(row);
+  int64_t add(int64_t previous, const Choices& choices, int64_t choice) {
+    links_.push_back({previous, choices.label(choice)});
+    for (const double part : choices.parts(choice).first(num_parts_)) {
+      parts_.push_back(part);
     }
+    return std::ssize(links_) - 1;
   }
-  if (tied.empty()) {
-    return {std::move(choices), width};
-  }
-  const at::Tensor index = to_device(std::move(tied), scores.device());
-  const at::Tensor edge = best.narrow(1, width - 1, 1).index_select(0, index);
-  labels.index_copy_(0, index, lowest_of_equals(scores.index_select(0, index), edge, width));
-  return {run.read(rows, labels), width};
-}
 
-struct Candidate {
+  // The labels up to `last`, without the end label, and the sums of their parts.
+  Hypothesis trace(int64_t last, double score, std::optional<int64_t> end) const {
+    Hypothesis hypothesis{score, {}, std::vector<double>(num_parts_)};
+    for (int64_t index = last; index != kEmpty; index = links_[index].previous) {
+      if (links_[index].label != end) {
+        hypothesis.labels.push_back(links_[index].label);
+      }
+      for (size_t part = 0; part < num_parts_; ++part) {
+        hypothesis.parts[part] += parts_[index * num_parts_ + part];
+      }
+    }
+    std::ranges::reverse(hypothesis.labels);
+    return hypothesis;
+  }
+
+ private:
+  struct Link {
+    int64_t previous;
+    int32_t label;
+  };
+
+  size_t num_parts_;
+  std::vector<Link> links_;
+  // For each link, what each scorer gave its label.
+  std::vector<double> parts_;
+};
+
+struct BeamEntry {
+  // The sum of its labels' scores, and that sum after length normalization.
+  double sum = 0;
+  double score = 0;
+  int64_t last_link = BackPointers::kEmpty;
+  bool has_ended = false;
+  // Until it ends: its number among the scorers' hypotheses.
+  int64_t hypothesis = 0;
+};
+
+struct Beam {
+  int64_t source;
+  int64_t steps_taken;
+  // Best first.
+  std::vector<BeamEntry> entries;
+};
+
+// An entry that has ended, or one that goes on with a chosen label. Better ones are less.
+struct BeamCandidate {
   double score;
-  size_t parent;
-  // Both unused if the parent has ended.
-  int64_t label;
+  int64_t parent;
+  // Both are unused if the parent has ended.
+  int32_t label;
   int64_t choice;
 
-  bool operator<(const Candidate& other) const {
+  bool operator<(const BeamCandidate& other) const {
     return std::tie(other.score, parent, label) < std::tie(score, other.parent, other.label);
   }
 };
 
-std::vector<Candidate> best_candidates(const Beam& beam, const BestLabels& best, double divisor, int64_t count) {
-  std::vector<Candidate> candidates;
-  for (size_t parent = 0; parent < beam.size(); ++parent) {
-    const Entry& entry = beam[parent];
-    if (entry.ended) {
-      candidates.push_back({entry.normalized, parent, 0, 0});
-      continue;
+// The scorers' hypotheses are the entries of the active beams that have not ended, and then one for each waiting
+// source.
+class BeamSearcher {
+ public:
+  BeamSearcher(ScorerSet::Run& run, const Lengths& max_steps, const BeamOptions& options)
+      : run_(run),
+        max_steps_(max_steps),
+        options_(options),
+        back_pointers_(options.num_parts),
+        lists_(max_steps.size()) {}
+
+  std::vector<NBestList> search() {
+    for (start_waiting_sources(); !beams_.empty(); start_waiting_sources()) {
+      step();
     }
-    for (int64_t choice = entry.row * best.width; choice < (entry.row + 1) * best.width; ++choice) {
-      if (const double added = best.choices.score(choice); added != kNever) {
-        candidates.push_back({(entry.hypothesis.score + added) / divisor, parent, best.choices.label(choice), choice});
+    return std::move(lists_);
+  }
+
+ private:
+  int64_t num_waiting() const { return std::ssize(max_steps_) - first_waiting_source_; }
+
+  void start_waiting_sources() {
+    while (num_waiting() > 0 && std::ssize(beams_) < options_.max_active_sources) {
+      Beam beam{first_waiting_source_++, 0, {{.hypothesis = first_waiting_hypothesis_++}}};
+      if (max_steps_[beam.source] == 0) {
+        write_list(beam);
+      } else {
+        beams_.push_back(std::move(beam));
       }
     }
   }
-  if (candidates.empty()) {
-    throw Error("the models of the search find every label impossible");
-  }
-  const auto kept = candidates.begin() + std::min(count, std::ssize(candidates));
-  std::partial_sort(candidates.begin(), kept, candidates.end());
-  candidates.erase(kept, candidates.end());
-  return candidates;
-}
 
-// Adds the hypotheses that go on to `next`.
-Beam advance(const Beam& beam, const BestLabels& best, int64_t step, bool is_last, const BeamOptions& options,
-             Extensions& next) {
-  Beam result;
-  const double divisor = std::pow(double(step), options.length_exponent);
-  for (const Candidate& candidate : best_candidates(beam, best, divisor, options.size)) {
-    Entry& entry = result.emplace_back(beam[candidate.parent]);
-    if (entry.ended) {
-      continue;
+  void step() {
+    scored_.clear();
+    for (const Beam& beam : beams_) {
+      for (const BeamEntry& entry : beam.entries) {
+        if (!entry.has_ended) {
+          scored_.push_back(entry.hypothesis);
+        }
+      }
     }
-    best.choices.add_scores(candidate.choice, entry.hypothesis);
-    entry.normalized = candidate.score;
-    if (candidate.label != options.end) {
-      entry.hypothesis.labels.push_back(int32_t(candidate.label));
+    const auto [choices, choices_per_entry] = best_labels();
+
+    next_.clear();
+    int64_t first_choice = 0;
+    for (Beam& beam : beams_) {
+      ++beam.steps_taken;
+      first_choice = find_candidates(beam, choices, first_choice, choices_per_entry);
+      take_candidates(beam, choices);
+      if (std::ranges::all_of(beam.entries, &BeamEntry::has_ended)) {
+        write_list(beam);
+        beam.entries.clear();
+      }
     }
-    entry.ended = is_last || candidate.label == options.end;
-    if (!entry.ended) {
-      entry.row = next.add(entry.row, candidate.label);
+    std::erase_if(beams_, [](const Beam& beam) { return beam.entries.empty(); });
+
+    const int64_t num_active = next_.size();
+    for (int64_t i = 0; i < num_waiting(); ++i) {
+      next_.add(first_waiting_hypothesis_ + i, Extensions::kNoLabel);
+    }
+    first_waiting_hypothesis_ = num_active;
+    if (next_.size() > 0) {
+      run_.extend(next_);
     }
   }
-  return result;
-}
+
+  // Only as many labels of one entry as the beam is wide can enter it. Also gives that number.
+  std::pair<Choices, int64_t> best_labels() {
+    const StepScores scores = run_.scores(scored_);
+    const int64_t k = std::min(options_.size, scores.num_labels());
+    return {scores.best(k), k};
+  }
+
+  // Leaves the best candidates in `candidates_`, best first. Gives the first choice of the next beam.
+  int64_t find_candidates(const Beam& beam, const Choices& choices, int64_t choice, int64_t choices_per_entry) {
+    const double divisor = std::pow(double(beam.steps_taken), options_.length_exponent);
+    candidates_.clear();
+    for (int64_t parent = 0; parent < std::ssize(beam.entries); ++parent) {
+      const BeamEntry& entry = beam.entries[parent];
+      if (entry.has_ended) {
+        candidates_.push_back({entry.score, parent, 0, 0});
+        continue;
+      }
+      for (const int64_t end = choice + choices_per_entry; choice < end; ++choice) {
+        if (const double added = choices.score(choice); added != kImpossible) {
+          candidates_.push_back({(entry.sum + added) / divisor, parent, choices.label(choice), choice});
+        }
+      }
+    }
+    if (candidates_.empty()) {
+      throw Error("the models of the search find every label impossible");
+    }
+    const auto kept = candidates_.begin() + std::min(options_.size, std::ssize(candidates_));
+    std::partial_sort(candidates_.begin(), kept, candidates_.end());
+    candidates_.erase(kept, candidates_.end());
+    return choice;
+  }
+
+  // Makes the candidates the beam's entries, and adds those that go on to `next_`.
+  void take_candidates(Beam& beam, const Choices& choices) {
+    new_entries_.clear();
+    for (const BeamCandidate& candidate : candidates_) {
+      BeamEntry& entry = new_entries_.emplace_back(beam.entries[candidate.parent]);
+      if (entry.has_ended) {
+        continue;
+      }
+      entry.sum += choices.score(candidate.choice);
+      entry.score = candidate.score;
+      entry.last_link = back_pointers_.add(entry.last_link, choices, candidate.choice);
+      entry.has_ended = candidate.label == options_.end || beam.steps_taken == max_steps_[beam.source];
+      if (!entry.has_ended) {
+        entry.hypothesis = next_.add(entry.hypothesis, candidate.label);
+      }
+    }
+    beam.entries.swap(new_entries_);
+  }
+
+  void write_list(const Beam& beam) {
+    for (const BeamEntry& entry : beam.entries) {
+      lists_[beam.source].push_back(back_pointers_.trace(entry.last_link, entry.score, options_.end));
+    }
+  }
+
+  ScorerSet::Run& run_;
+  const Lengths& max_steps_;
+  const BeamOptions& options_;
+  BackPointers back_pointers_;
+  std::vector<NBestList> lists_;
+  // Of the active sources, in order.
+  std::vector<Beam> beams_;
+  int64_t first_waiting_source_ = 0;
+  int64_t first_waiting_hypothesis_ = 0;
+
+  // The working memory of a step, kept to save allocations.
+  std::vector<int64_t> scored_;
+  std::vector<BeamCandidate> candidates_;
+  std::vector<BeamEntry> new_entries_;
+  Extensions next_;
+};
 
 }  // namespace
 
 std::vector<NBestList> beam_search(ScorerSet::Run& run, const Lengths& max_steps, const BeamOptions& options) {
-  std::vector<Beam> beams;
-  for (const int64_t limit : max_steps) {
-    const Hypothesis empty{0, {}, std::vector<double>(options.parts)};
-    beams.push_back({Entry{.hypothesis = empty, .ended = limit == 0, .row = std::ssize(beams)}});
-  }
-
-  const auto is_done = [](const Beam& beam) { return std::ranges::all_of(beam, &Entry::ended); };
-  for (int64_t step = 1; !std::ranges::all_of(beams, is_done); ++step) {
-    const BestLabels best = best_labels(run, options.size);
-    Extensions next;
-    for (size_t source = 0; source < beams.size(); ++source) {
-      if (!is_done(beams[source])) {
-        beams[source] = advance(beams[source], best, step, step == max_steps[source], options, next);
-      }
-    }
-    if (next.size() > 0) {
-      run.extend(next);
-    }
-  }
-
-  std::vector<NBestList> lists(beams.size());
-  for (size_t source = 0; source < beams.size(); ++source) {
-    for (Entry& entry : beams[source]) {
-      entry.hypothesis.score = entry.normalized;
-      lists[source].push_back(std::move(entry.hypothesis));
-    }
-  }
-  return lists;
+  return BeamSearcher(run, max_steps, options).search();
 }
 
 }  // namespace rtrain

@@ -4,23 +4,26 @@
 #include "search/beam.h"
 #include "search/labels.h"
 #include "search/nodes.h"
+#include "search/prompt.h"
 
 // The nodes beam_search and ctc_search.
 namespace rtrain {
 namespace {
 
-// Its first input is that of its own model: an encoder's output, or CTC logits.
+// Its inputs are those of its own model (an encoder's output or CTC logits), of its other scorers, and of its prompt.
 class BeamNode : public Node {
  public:
   Outputs forward(const Inputs& inputs, Context& context) const override {
     const at::NoGradGuard no_gradients;
     const LayoutPtr& sources = inputs[0].layout;
-    Lengths limits = sources->lengths();
-    for (int64_t& limit : limits) {
-      limit = max_steps(limit);
+    const LabelSequences prompts = prompt_.read(inputs);
+    Lengths limits(sources->size());
+    for (size_t i = 0; i < limits.size(); ++i) {
+      limits[i] = max_steps(sources->lengths()[i], std::ssize(prompts[i]));
     }
     ScorerSet::Run run = scorers_.start(*sources, inputs, context);
-    return search_outputs(beam_search(run, limits, beam_), beam_.parts, sources);
+    run.append(prompts);
+    return search_outputs(beam_search(run, limits, beam_), beam_.num_parts, sources);
   }
 
  protected:
@@ -29,17 +32,25 @@ class BeamNode : public Node {
     scorers_.add_model(options, std::move(model));
     scorers_.add_scorers(options, build, alphabet);
     beam_ = {.size = options.at_least("beam_size", 1, 12),
-             .end = *alphabet.end,
+             .end = alphabet.end,
              .length_exponent = options.between("length_normalization_exponent", -10, 10, default_exponent),
-             .parts = scorers_.parts().size()};
+             .num_parts = scorers_.parts().size(),
+             .max_active_sources = options.at_least("max_active_seqs", 1, beam_.max_active_sources)};
+  }
+
+  // To be called after `configure`, since the prompt is the last input.
+  const Prompt& add_prompt(const Options& options, NodeBuilder& build, const Alphabet& alphabet) {
+    return prompt_ = Prompt(options, build, alphabet);
   }
 
   std::vector<std::string> parts() const { return scorers_.parts(); }
 
  private:
-  virtual int64_t max_steps(int64_t source_length) const = 0;
+  // `source_length` is that of the first input.
+  virtual int64_t max_steps(int64_t source_length, int64_t prompt_length) const = 0;
 
   ScorerSet scorers_;
+  Prompt prompt_;
   BeamOptions beam_;
 };
 
@@ -47,17 +58,22 @@ class BeamSearch final : public BeamNode {
  public:
   BeamSearch(const Options& options, NodeBuilder& build) {
     Alphabet alphabet = read_decoder_alphabet(options, build);
-    alphabet.end = required_label(options, "eos_label", alphabet.size, alphabet.eos_label);
+    alphabet.end = label_unless_null(options, "eos_label", alphabet.size, alphabet.eos_label);
     std::unique_ptr<Scorer> decoder = make_decoder_scorer(options, build, alphabet);
-    if (!decoder->has_input()) {
-      throw options.error("from", "this model has no encoder to search by; `sample` draws from a language model");
-    }
+    has_encoder_ = decoder->has_input();
     configure(options, build, alphabet, std::move(decoder), 1);
+    if (!add_prompt(options, build, alphabet).has_input() && !has_encoder_) {
+      throw options.error("from", "this model has no encoder; name the data key that it should continue under prompt");
+    }
     declare_search_outputs(build, alphabet.size, parts());
 
     if (const std::optional<Setting> limit = options.find("max_seq_len")) {
-      limit_ = limit->formula({"source_len"});
-      where_ = limit->where();
+      std::vector<std::string> variables = {"prompt_len"};
+      if (has_encoder_) {
+        variables.emplace_back("source_len");
+      }
+      limit_ = limit->formula(variables);
+      limit_location_ = limit->where();
       if (limit->is_number()) {
         limit->at_least(0);
       }
@@ -65,19 +81,25 @@ class BeamSearch final : public BeamNode {
   }
 
  private:
-  int64_t max_steps(int64_t source_length) const override {
+  int64_t max_steps(int64_t source_length, int64_t prompt_length) const override {
     if (!limit_) {
-      return source_length;
+      return has_encoder_ ? source_length : kDefaultMaxNewLabels;
     }
-    const double steps = limit_({{"source_len", double(source_length)}});
+    Variables variables = {{"prompt_len", double(prompt_length)}};
+    if (has_encoder_) {
+      variables.emplace("source_len", double(source_length));
+    }
+    const double steps = limit_(variables);
     if (!(steps >= 0 && steps < 1e15) || steps != double(int64_t(steps))) {
-      throw InputError("{}: expected a whole number of at least 0, found {}; ceil(...) rounds up", where_, steps);
+      throw InputError("{}: expected a whole number of at least 0, found {}; ceil(...) rounds up", limit_location_,
+                       steps);
     }
     return int64_t(steps);
   }
 
+  bool has_encoder_ = false;
   Formula limit_;
-  std::string where_;
+  std::string limit_location_;
 };
 
 // The blank stands for the end of a hypothesis.
@@ -99,7 +121,7 @@ class CtcPrefixSearch final : public BeamNode {
 
  private:
   // A label for each frame, and the end.
-  int64_t max_steps(int64_t source_length) const override { return source_length + 1; }
+  int64_t max_steps(int64_t source_length, int64_t /*prompt_length*/) const override { return source_length + 1; }
 };
 
 class CtcGreedySearch final : public Node {

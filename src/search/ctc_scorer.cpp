@@ -6,6 +6,7 @@
 #include <ATen/ops/mm.h>
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <numeric>
 
@@ -19,8 +20,7 @@
 namespace rtrain {
 namespace {
 
-constexpr double kLogZero = -std::numeric_limits<double>::infinity();
-// These keep every factor of that product, and every term, a normal double.
+// These bounds keep the factors and terms of that product from becoming denormal, which would be slow.
 constexpr double kLeastLogProb = -300;
 constexpr double kLeastLogShare = -350;
 
@@ -28,87 +28,147 @@ constexpr double kLeastLogShare = -350;
 at::Tensor forward_scores(const at::Tensor& enter, const at::Tensor& stay) {
   const at::Tensor stayed = stay.cumsum(1);
   const at::Tensor entered = (enter.narrow(1, 0, stay.size(1)) - (stayed - stay)).logcumsumexp(1);
-  return at::constant_pad_nd(stayed + entered, {1, 0}, kLogZero);
+  return at::constant_pad_nd(stayed + entered, {1, 0}, kImpossible);
 }
 
-// All of it is float64. Times count the frames that are used up, from 0 to the batch's longest; what lies beyond a
-// source's own length is never read.
+// What the scorer knows of some hypotheses. Each tensor has a row for each, and its floats are float64. A time is a
+// number of frames that are used up, from 0 to the batch's longest; what lies beyond a source's length is never read.
+struct CtcPrefixes {
+  // The source, its rows in the packed logits, and their number.
+  std::vector<int64_t> sources;
+  at::Tensor frames;
+  at::Tensor lengths;
+  // The last label, or the blank for an empty hypothesis.
+  at::Tensor last_label;
+  // Each frame's log-probability of that label, and of the blank.
+  at::Tensor last_label_scores;
+  at::Tensor blank_scores;
+  // At each time, the log-probability of the paths that spell the hypothesis: those that end in a blank, and all.
+  at::Tensor ends_in_blank;
+  at::Tensor ends_in_any;
+  // The log-probability of all label sequences that start with the hypothesis.
+  at::Tensor score;
+
+  // The tensors that a new label changes.
+  std::array<at::Tensor*, 5> label_dependent() {
+    return {&last_label, &last_label_scores, &ends_in_blank, &ends_in_any, &score};
+  }
+
+  CtcPrefixes select(const std::vector<int64_t>& rows) const {
+    CtcPrefixes result = *this;
+    result.sources.resize(rows.size());
+    std::ranges::transform(rows, result.sources.begin(), [&](int64_t row) { return sources[row]; });
+    const at::Tensor index = to_device(rows, score.device());
+    for (at::Tensor* tensor : {&result.frames, &result.lengths, &result.blank_scores}) {
+      *tensor = tensor->index_select(0, index);
+    }
+    for (at::Tensor* tensor : result.label_dependent()) {
+      *tensor = tensor->index_select(0, index);
+    }
+    return result;
+  }
+};
+
 class CtcScoring final : public Scoring {
  public:
   CtcScoring(const Sequences& logits, int64_t blank, const std::vector<int64_t>& labels, std::optional<int64_t> end)
       : layout_(logits.layout),
         blank_(blank),
+        blank_is_a_label_(blank < std::ssize(labels) && end != blank && labels[blank] == blank),
         probs_(logits.values.log_softmax(1, at::kDouble).clamp_min_(kLeastLogProb).exp_()),
         columns_(to_device(labels, layout_->device())),
-        sources_(layout_->size()) {
-    std::iota(sources_.begin(), sources_.end(), 0);
-    blank_is_a_label_ = blank < std::ssize(labels) && end != blank && labels[blank] == blank;
-
+        times_(at::arange(layout_->max_length() + 1, columns_.options())) {
+    CtcPrefixes& empty = prefixes_;
+    empty.sources.resize(layout_->size());
+    std::iota(empty.sources.begin(), empty.sources.end(), 0);
     const at::Tensor starts = layout_->offsets_on_device().narrow(0, 0, layout_->size());
-    times_ = at::arange(layout_->max_length() + 1, columns_.options());
-    frames_ = (starts.unsqueeze(1) + times_.narrow(0, 0, layout_->max_length())).clamp_max(layout_->rows() - 1);
-    lengths_ = layout_->lengths_on_device().unsqueeze(1);
-
-    blank_scores_ = log_probs_of(at::full_like(lengths_, blank));
-    in_blank_ = at::constant_pad_nd(blank_scores_.cumsum(1), {1, 0}, 0);
-    in_any_ = in_blank_;
-    prefix_ = in_blank_.narrow(1, 0, 1);
+    empty.frames = (starts.unsqueeze(1) + times_.narrow(0, 0, layout_->max_length())).clamp_max(layout_->rows() - 1);
+    empty.lengths = layout_->lengths_on_device().unsqueeze(1);
+    empty.last_label = at::full_like(empty.lengths, blank);
+    empty.last_label_scores = empty.blank_scores = log_probs_of(empty, empty.last_label);
+    empty.ends_in_any = empty.ends_in_blank = at::constant_pad_nd(empty.blank_scores.cumsum(1), {1, 0}, 0);
+    empty.score = empty.ends_in_blank.narrow(1, 0, 1);
   }
 
-  at::Tensor scores() override {
-    const at::Tensor over = times_ >= lengths_;
-    at::Tensor scores = start_scores(in_any_.masked_fill(over, kLogZero));
-    if (last_.defined()) {
-      // The last label can only start anew after a blank.
-      const at::Tensor again = in_blank_ + at::constant_pad_nd(last_scores_, {0, 1}, 0);
-      scores.scatter_(1, last_, again.masked_fill(over, kLogZero).logsumexp(1, true));
-    }
-    scores.narrow(1, blank_, 1).copy_(in_any_.gather(1, lengths_));
-    extended_ = scores.index_select(1, columns_);
+  LabelScores scores(const std::vector<int64_t>& hypotheses) override {
+    scored_ = hypotheses;
+    const CtcPrefixes own = hypotheses.size() == prefixes_.sources.size() ? prefixes_ : prefixes_.select(hypotheses);
+    const at::Tensor no_frame_left = times_ >= own.lengths;
+    at::Tensor scores = start_scores(own.sources, own.ends_in_any.masked_fill(no_frame_left, kImpossible));
+    // The last label can only start anew after a blank.
+    const at::Tensor repeated = own.ends_in_blank + at::constant_pad_nd(own.last_label_scores, {0, 1}, 0);
+    scores.scatter_(1, own.last_label, repeated.masked_fill(no_frame_left, kImpossible).logsumexp(1, true));
+    // The blank's column stands for the end.
+    scores.narrow(1, blank_, 1).copy_(own.ends_in_any.gather(1, own.lengths));
+    extended_scores_ = scores.index_select(1, columns_);
     if (blank_is_a_label_) {
-      extended_.narrow(1, blank_, 1).fill_(kLogZero);
+      extended_scores_.narrow(1, blank_, 1).fill_(kImpossible);
     }
-    return (extended_ - prefix_).to(at::kFloat).masked_fill_(prefix_ == kLogZero, kLogZero);
+    return {(extended_scores_ - own.score).to(at::kFloat).masked_fill_(own.score == kImpossible, kImpossible)};
   }
 
   void extend(const Extensions& next) override {
-    const at::Tensor rows = to_device(next.rows, layout_->device());
-    const at::Tensor chosen = to_device(next.labels, layout_->device());
-    prefix_ = extended_.take(rows * extended_.size(1) + chosen).unsqueeze(1);
-
-    std::vector<int64_t> sources(next.rows.size());
-    std::ranges::transform(next.rows, sources.begin(), [&](int64_t row) { return sources_[row]; });
-    sources_ = std::move(sources);
-    for (at::Tensor* state : {&frames_, &lengths_, &blank_scores_, &in_blank_, &in_any_}) {
-      *state = state->index_select(0, rows);
+    Extensions growing;
+    std::vector<int64_t> places;
+    for (int64_t i = 0; i < next.size(); ++i) {
+      if (next.labels[i] != Extensions::kNoLabel) {
+        growing.add(next.parents[i], next.labels[i]);
+        places.push_back(i);
+      }
     }
-
-    const at::Tensor labels = columns_.index_select(0, chosen).unsqueeze(1);
-    const at::Tensor enter =
-        last_.defined() ? in_blank_.where(labels == last_.index_select(0, rows), in_any_) : in_any_;
-    last_ = labels;
-    last_scores_ = log_probs_of(labels);
-    const at::Tensor in_label = forward_scores(enter, last_scores_);
-    in_blank_ = forward_scores(in_label, blank_scores_);
-    in_any_ = in_label.logaddexp(in_blank_);
+    if (growing.size() == 0) {
+      prefixes_ = prefixes_.select(next.parents);
+      return;
+    }
+    CtcPrefixes grown = grow(growing);
+    if (growing.size() == next.size()) {
+      prefixes_ = std::move(grown);
+      return;
+    }
+    prefixes_ = prefixes_.select(next.parents);
+    const at::Tensor index = to_device(std::move(places), layout_->device());
+    const auto targets = prefixes_.label_dependent();
+    for (size_t i = 0; i < targets.size(); ++i) {
+      targets[i]->index_copy_(0, index, *grown.label_dependent()[i]);
+    }
   }
 
  private:
-  // [hypotheses, frames] for one label each.
-  at::Tensor log_probs_of(const at::Tensor& labels) const {
-    return probs_.take(frames_ * probs_.size(1) + labels).log();
+  // The new hypotheses, each of which has a label.
+  CtcPrefixes grow(const Extensions& next) const {
+    std::vector<int64_t> score_indices(next.size());
+    for (int64_t i = 0; i < next.size(); ++i) {
+      const int64_t row = std::ranges::lower_bound(scored_, next.parents[i]) - scored_.begin();
+      score_indices[i] = row * columns_.size(0) + next.labels[i];
+    }
+    const at::Tensor labels = columns_.index_select(0, to_device(next.labels, layout_->device())).unsqueeze(1);
+
+    CtcPrefixes grown = prefixes_.select(next.parents);
+    const at::Tensor enter = grown.ends_in_blank.where(labels == grown.last_label, grown.ends_in_any);
+    grown.last_label = labels;
+    grown.last_label_scores = log_probs_of(grown, labels);
+    const at::Tensor ends_in_label = forward_scores(enter, grown.last_label_scores);
+    grown.ends_in_blank = forward_scores(ends_in_label, grown.blank_scores);
+    grown.ends_in_any = ends_in_label.logaddexp(grown.ends_in_blank);
+    grown.score = extended_scores_.take(to_device(std::move(score_indices), layout_->device())).unsqueeze(1);
+    return grown;
   }
 
-  // For each label, the log of the sum over t of exp(before[t]) * probs[t, label].
-  at::Tensor start_scores(const at::Tensor& before) const {
+  // [hypotheses, frames], for one label of each hypothesis.
+  at::Tensor log_probs_of(const CtcPrefixes& prefixes, const at::Tensor& labels) const {
+    return probs_.take(prefixes.frames * probs_.size(1) + labels).log();
+  }
+
+  // For each hypothesis and label, the log of the sum over t of exp(before[t]) * probs[t, label].
+  at::Tensor start_scores(const std::vector<int64_t>& sources, const at::Tensor& before) const {
     const at::Tensor peak = before.amax(1, true).clamp_min(std::numeric_limits<double>::lowest());
     const at::Tensor log_shares = before - peak;
-    const at::Tensor shares = log_shares.masked_fill(log_shares < kLeastLogShare, kLogZero).exp();
+    const at::Tensor shares = log_shares.masked_fill(log_shares < kLeastLogShare, kImpossible).exp();
 
     const at::Tensor sums = at::empty({before.size(0), probs_.size(1)}, probs_.options());
-    for (auto first = sources_.begin(); first != sources_.end();) {
-      const auto last = std::upper_bound(first, sources_.end(), *first);
-      const int64_t row = first - sources_.begin();
+    for (auto first = sources.begin(); first != sources.end();) {
+      const auto last = std::upper_bound(first, sources.end(), *first);
+      const int64_t row = first - sources.begin();
       const int64_t length = layout_->lengths()[*first];
       at::Tensor out = sums.narrow(0, row, last - first);
       at::mm_out(out, shares.narrow(0, row, last - first).narrow(1, 0, length),
@@ -121,25 +181,16 @@ class CtcScoring final : public Scoring {
   LayoutPtr layout_;
   int64_t blank_;
   // Whether the search can choose a label that has the blank's number here, and that CTC thus never gives.
-  bool blank_is_a_label_ = false;
+  bool blank_is_a_label_;
   at::Tensor probs_;
+  // The column of `probs_` for each label of the search.
   at::Tensor columns_;
   at::Tensor times_;
 
-  // The rest has a row for each hypothesis. First its source, that source's rows of `probs_`, and their number.
-  std::vector<int64_t> sources_;
-  at::Tensor frames_;
-  at::Tensor lengths_;
-  // Its last label, undefined while it is empty, and the frames' log-probabilities of that and of the blank.
-  at::Tensor last_;
-  at::Tensor last_scores_;
-  at::Tensor blank_scores_;
-  // At each time, the log-probability of the paths that spell it: those that end in a blank, and all.
-  at::Tensor in_blank_;
-  at::Tensor in_any_;
-  // Its score, and that after each label.
-  at::Tensor prefix_;
-  at::Tensor extended_;
+  CtcPrefixes prefixes_;
+  // The hypotheses of the last call of `scores`, and the score that each would have after each label.
+  std::vector<int64_t> scored_;
+  at::Tensor extended_scores_;
 };
 
 class CtcScorer final : public Scorer {
@@ -155,8 +206,8 @@ class CtcScorer final : public Scorer {
   }
 
   bool has_input() const override { return true; }
-  std::unique_ptr<Scoring> start(const Batch& batch, Context&) const override {
-    return std::make_unique<CtcScoring>(*batch.input, blank_, labels_, end_);
+  std::unique_ptr<Scoring> start(const Sources& sources, Context&) const override {
+    return std::make_unique<CtcScoring>(*sources.input, blank_, labels_, end_);
   }
 
  private:

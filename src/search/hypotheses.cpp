@@ -54,11 +54,11 @@ Outputs search_outputs(const std::vector<NBestList>& lists, size_t parts, const 
   return outputs;
 }
 
-std::vector<std::vector<int32_t>> read_labels(const Sequences& labels) {
+LabelSequences read_labels(const Sequences& labels) {
   const Array array = to_array(labels.values);
   const auto first = array.values<int64_t>().begin();
   const Lengths& offsets = labels.layout->offsets();
-  std::vector<std::vector<int32_t>> result(labels.layout->size());
+  LabelSequences result(labels.layout->size());
   for (size_t i = 0; i < result.size(); ++i) {
     result[i].assign(first + offsets[i], first + offsets[i + 1]);
   }
@@ -67,7 +67,7 @@ std::vector<std::vector<int32_t>> read_labels(const Sequences& labels) {
 
 std::vector<NBestList> read_hypotheses(const NamedSequences& values, const std::string& name) {
   const Sequences& search = values.at(name);
-  std::vector<std::vector<int32_t>> labels = read_labels(search);
+  LabelSequences labels = read_labels(search);
   const Array scores = to_array(values.at(name + ".score").values);
   const auto found = values.find(name + ".scores");
   const Array parts =
@@ -83,7 +83,7 @@ std::vector<NBestList> read_hypotheses(const NamedSequences& values, const std::
   return lists;
 }
 
-double weighted_sum(const std::vector<double>& parts, const std::vector<double>& weights) {
+double weighted_sum(std::span<const double> parts, std::span<const double> weights) {
   double sum = 0;
   for (size_t i = 0; i < parts.size(); ++i) {
     sum += weights[i] == 0 ? 0 : weights[i] * parts[i];

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -10,7 +11,7 @@ namespace rtrain {
 struct Hypothesis {
   double score = 0;
   std::vector<int32_t> labels;
-  // In the order of Spec::Search::parts.
+  // The unweighted scores that `score` is made of, in the order of Spec::Search::parts.
   std::vector<double> parts;
 };
 
@@ -21,7 +22,7 @@ using NBestList = std::vector<Hypothesis>;
 std::vector<NBestList> read_hypotheses(const NamedSequences& values, const std::string& name);
 
 // A part with the weight 0 adds nothing, even if it is infinite.
-double weighted_sum(const std::vector<double>& parts, const std::vector<double>& weights);
+double weighted_sum(std::span<const double> parts, std::span<const double> weights);
 // Best first and NaN last; equals keep their order.
 void sort_by_score(NBestList& list);
 

@@ -21,6 +21,11 @@ int64_t required_label(const Options& options, std::string_view key, int64_t siz
   return *label;
 }
 
+std::optional<int64_t> label_unless_null(const Options& options, std::string_view key, int64_t size,
+                                         std::optional<int64_t> fallback) {
+  return options.has(key) ? optional_label(options, key, size, fallback) : required_label(options, key, size, fallback);
+}
+
 void require_ctc_logits(const Options& options, const Spec& spec) {
   if (spec.kind != Spec::Kind::real || !spec.has_time || spec.frame_shape.size() != 1 || spec.nesting != 0) {
     throw options.error("from", "expected the logits [T, labels] of whole sequences, found {}", spec.describe());

@@ -14,12 +14,15 @@ namespace rtrain {
 std::optional<int64_t> optional_label(const Options& options, std::string_view key, int64_t size,
                                       std::optional<int64_t> fallback);
 int64_t required_label(const Options& options, std::string_view key, int64_t size, std::optional<int64_t> fallback);
+// Like required_label, but null gives nothing.
+std::optional<int64_t> label_unless_null(const Options& options, std::string_view key, int64_t size,
+                                         std::optional<int64_t> fallback);
 // `spec` is that of the option `from`.
 void require_ctc_logits(const Options& options, const Spec& spec);
-// The option `blank_index`.
+// The option `blank_index`, which is the last label by default.
 int64_t blank_label(const Options& options, int64_t size);
 
-// An alphabet without an end, with what the option `vocab_of` tells.
+// An alphabet without an end. Its vocabulary and its start and end labels are those of the option `vocab_of`.
 Alphabet read_alphabet(const Options& options, NodeBuilder& build, int64_t size);
 // The alphabet of the decoder that `from` names, with the options `bos_label` and `eos_label`.
 Alphabet read_decoder_alphabet(const Options& options, NodeBuilder& build);

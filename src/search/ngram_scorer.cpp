@@ -18,36 +18,51 @@ struct LabelModel {
 
 class NgramScoring final : public Scoring {
  public:
-  NgramScoring(const LabelModel& model, const Scorer::Batch& batch)
-      : model_(model), device_(batch.device), histories_(batch.sources, {*model.arpa.find("<s>")}) {}
+  NgramScoring(const LabelModel& model, const Scorer::Sources& sources)
+      : model_(model), device_(sources.device), histories_(sources.count, {*model.arpa.find("<s>")}) {}
 
-  at::Tensor scores() override {
-    const Array table(DType::float32, {std::ssize(histories_), std::ssize(model_.words)});
+  LabelScores scores(const std::vector<int64_t>& hypotheses) override {
+    const Array table(DType::float32, {std::ssize(hypotheses), std::ssize(model_.words)});
     auto out = table.values<float>().begin();
     std::vector<float> by_word(model_.arpa.size());
-    for (const std::vector<int32_t>& history : histories_) {
-      model_.arpa.score_all(history, by_word);
+    for (const int64_t hypothesis : hypotheses) {
+      model_.arpa.score_all(histories_[hypothesis], by_word);
       out = std::ranges::transform(model_.words, out, [&](int32_t word) { return by_word[word]; }).out;
     }
-    return to_tensor(table, device_);
+    return {to_tensor(table, device_)};
   }
 
   void extend(const Extensions& next) override {
     std::vector<std::vector<int32_t>> histories;
     histories.reserve(next.size());
     for (int64_t i = 0; i < next.size(); ++i) {
-      std::vector<int32_t>& history = histories.emplace_back(histories_[next.rows[i]]);
-      history.push_back(model_.words.at(next.labels[i]));
-      if (std::ssize(history) >= model_.arpa.order()) {
-        history.erase(history.begin());
+      histories.push_back(histories_[next.parents[i]]);
+      if (next.labels[i] != Extensions::kNoLabel) {
+        add_to_history(histories.back(), next.labels[i]);
       }
     }
     histories_ = std::move(histories);
   }
 
+  void append(const LabelSequences& labels) override {
+    for (size_t i = 0; i < labels.size(); ++i) {
+      for (const int32_t label : labels[i]) {
+        add_to_history(histories_[i], label);
+      }
+    }
+  }
+
  private:
+  void add_to_history(std::vector<int32_t>& history, int64_t label) const {
+    history.push_back(model_.words.at(label));
+    if (std::ssize(history) >= model_.arpa.order()) {
+      history.erase(history.begin());
+    }
+  }
+
   const LabelModel& model_;
   at::Device device_;
+  // For each hypothesis, as many of its last words as the model can use.
   std::vector<std::vector<int32_t>> histories_;
 };
 
@@ -60,11 +75,11 @@ class NgramScorer final : public Scorer {
     }
   }
 
-  std::unique_ptr<Scoring> start(const Batch& batch, Context&) const override {
+  std::unique_ptr<Scoring> start(const Sources& sources, Context&) const override {
     if (!model_) {
       model_ = load();
     }
-    return std::make_unique<NgramScoring>(*model_, batch);
+    return std::make_unique<NgramScoring>(*model_, sources);
   }
 
  private:

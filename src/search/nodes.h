@@ -5,9 +5,13 @@
 
 #include "graph/node.h"
 #include "search/hypotheses.h"
+#include "search/scorer.h"
 
 // What the source files of the search nodes share.
 namespace rtrain {
+
+// How many labels a search adds to a prompt at most, unless max_seq_len or an encoder says otherwise.
+constexpr int64_t kDefaultMaxNewLabels = 100;
 
 // A search's outputs: its labels, one sequence for each hypothesis; `score`; and, if the score has parts, `scores` with
 // all of them and `scores.PART` with each. Reads the option `vocab_of`.
@@ -16,7 +20,7 @@ void declare_search_outputs(NodeBuilder& build, int64_t classes, const std::vect
 Outputs search_outputs(const std::vector<NBestList>& lists, size_t parts, const LayoutPtr& sources);
 
 // Each sequence's labels, on the host.
-std::vector<std::vector<int32_t>> read_labels(const Sequences& labels);
+LabelSequences read_labels(const Sequences& labels);
 
 void register_beam_search_classes(Registry& registry);
 void register_prior_classes(Registry& registry);

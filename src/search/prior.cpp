@@ -59,7 +59,7 @@ std::vector<float> read_prior(const Path& file, int64_t labels, int64_t spare) {
   return prior;
 }
 
-// Made on first use, since the file of a prior only comes to be after training.
+// A tensor [1, labels] that is made on first use, since the file of a prior is written only after training.
 class LazyRow {
  public:
   explicit LazyRow(std::function<std::vector<float>()> make) : make_(std::move(make)) {}
@@ -76,7 +76,7 @@ class LazyRow {
   mutable at::Tensor row_;
 };
 
-// The end scores 0.
+// Gives each label a fixed score, and the end 0.
 class LabelScorer final : public Scorer {
  public:
   LabelScorer(const Alphabet& alphabet, const std::function<std::vector<float>()>& make)
@@ -89,16 +89,19 @@ class LabelScorer final : public Scorer {
           return scores;
         }) {}
 
-  std::unique_ptr<Scoring> start(const Batch& batch, Context&) const override {
-    return std::make_unique<Constant>(row_.on(batch.device));
+  std::unique_ptr<Scoring> start(const Sources& sources, Context&) const override {
+    return std::make_unique<ConstantScoring>(row_.on(sources.device));
   }
 
  private:
-  class Constant final : public Scoring {
+  class ConstantScoring final : public Scoring {
    public:
-    explicit Constant(at::Tensor row) : row_(std::move(row)) {}
-    at::Tensor scores() override { return row_; }
+    explicit ConstantScoring(at::Tensor row) : row_(std::move(row)) {}
+    LabelScores scores(const std::vector<int64_t>& hypotheses) override {
+      return {row_.expand({std::ssize(hypotheses), -1})};
+    }
     void extend(const Extensions&) override {}
+    void append(const LabelSequences&) override {}
 
    private:
     at::Tensor row_;

@@ -1,7 +1,5 @@
 #include <ATen/core/grad_mode.h>
 
-#include <limits>
-
 #include "ops/transfer.h"
 #include "search/labels.h"
 #include "search/nodes.h"
@@ -10,36 +8,17 @@
 namespace rtrain {
 namespace {
 
-// Leads the scorers along each hypothesis and its end, and adds what they give. rows[i] is hypothesis i's source.
-void follow(ScorerSet::Run& run, NBestList& hypotheses, std::vector<int64_t> rows, int64_t end) {
-  std::vector<Hypothesis*> running;
+// The hypotheses with the scorers' parts for their labels and their end. sources[i] is the source of labels[i].
+NBestList score_with_end(ScorerSet::Run& run, LabelSequences labels, const std::vector<int64_t>& sources, int64_t end) {
+  run.extend({sources, std::vector<int64_t>(sources.size(), Extensions::kNoLabel)});
+  for (std::vector<int32_t>& own : labels) {
+    own.push_back(int32_t(end));
+  }
+  NBestList hypotheses = run.append_and_score(labels);
   for (Hypothesis& hypothesis : hypotheses) {
-    running.push_back(&hypothesis);
+    hypothesis.labels.pop_back();
   }
-  for (size_t step = 0; !running.empty(); ++step) {
-    std::vector<int64_t> labels;
-    labels.reserve(running.size());
-    for (const Hypothesis* hypothesis : running) {
-      labels.push_back(step < hypothesis->labels.size() ? hypothesis->labels[step] : end);
-    }
-    const at::Device device = run.scores().device();
-    const Choices choices = run.read(to_device(rows, device), to_device(labels, device));
-
-    Extensions next;
-    for (int64_t i = 0; i < std::ssize(running); ++i) {
-      choices.add_scores(i, *running[i]);
-      if (step < running[i]->labels.size()) {
-        const int64_t row = next.add(rows[i], labels[i]);
-        running[row] = running[i];
-        rows[row] = row;
-      }
-    }
-    running.resize(next.size());
-    rows.resize(next.size());
-    if (!running.empty()) {
-      run.extend(next);
-    }
-  }
+  return hypotheses;
 }
 
 // Sorts each list by a weighted sum of scores. Its inputs are the hypotheses, those of `weights`, and the scorers'.
@@ -73,12 +52,9 @@ class Rerank final : public Node {
     const at::NoGradGuard no_gradients;
     const Layout::Nesting& nesting = inputs[0].layout->nesting();
     NBestList hypotheses;
-    for (std::vector<int32_t>& labels : read_labels(inputs[0])) {
-      hypotheses.push_back({0, std::move(labels), std::vector<double>(scorers_.weights().size())});
-    }
-    if (!scorers_.weights().empty()) {
+    if (!nesting.owners.empty()) {
       ScorerSet::Run run = scorers_.start(*nesting.outer, std::span(inputs).subspan(1 + names_.size()), context);
-      follow(run, hypotheses, nesting.owners, end_);
+      hypotheses = score_with_end(run, read_labels(inputs[0]), nesting.owners, end_);
     }
     for (size_t part = 0; part < names_.size(); ++part) {
       const Array scores = read_scores(names_[part], inputs[1 + part], nesting);
@@ -101,7 +77,7 @@ class Rerank final : public Node {
   }
 
   static Array read_scores(const std::string& name, const Sequences& scores, const Layout::Nesting& hypotheses) {
-    // For each source, its hypotheses less its scores.
+    // For each source, the number of its hypotheses minus that of its scores.
     Lengths unscored(hypotheses.outer->size());
     for (const int64_t owner : hypotheses.owners) {
       ++unscored[owner];
@@ -126,15 +102,15 @@ class Rerank final : public Node {
       sort_by_score(list);
       // Every sequence gets a result.
       if (list.empty()) {
-        list.push_back({-std::numeric_limits<double>::infinity(), {}, std::vector<double>(weights_.size())});
+        list.push_back({kImpossible, {}, std::vector<double>(weights_.size())});
       }
     }
     return lists;
   }
 
-  // Of the option `weights`.
+  // The keys of the option `weights`.
   std::vector<std::string> names_;
-  // Those, and then the scorers'.
+  // Their weights, and then those of the scorers.
   std::vector<double> weights_;
   ScorerSet scorers_;
   int64_t end_ = 0;

@@ -84,7 +84,7 @@ class SequenceScore final : public Node, public LogitsConsumer<Outputs> {
   }
 
  private:
-  // The logits of so many frames exist at a time.
+  // The logits are computed for this many frames at a time, to bound their memory.
   static constexpr int64_t kPieceRows = 512;
 
   template <typename ToLogits>
@@ -124,7 +124,8 @@ class CtcScore final : public Node {
   }
 
  private:
-  // Scores the first hypothesis of every list, then the second ..., so that the logits are not repeated for each.
+  // Scores the first hypothesis of every list, then the second, and so on, so that the logits are not repeated for
+  // each.
   at::Tensor score_lists(const Sequences& logits, const Sequences& hypotheses) const {
     const Layout& layout = *hypotheses.layout;
     const int64_t sources = logits.layout->size();

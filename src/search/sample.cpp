@@ -2,10 +2,12 @@
 #include <ATen/core/grad_mode.h>
 
 #include <limits>
+#include <numeric>
 
 #include "ops/transfer.h"
 #include "search/labels.h"
 #include "search/nodes.h"
+#include "search/prompt.h"
 #include "search/scorer_set.h"
 
 namespace rtrain {
@@ -23,22 +25,23 @@ class Sampler {
     }
   }
 
-  // A label for each row of `scores`, by a number in [0, 1) for each.
+  // Draws a label for each row of `scores`. `uniform` has a random number in [0, 1) for each row.
   at::Tensor draw(const at::Tensor& scores, const at::Tensor& uniform) const {
     at::Tensor probs = (scores.to(at::kDouble) / temperature_).softmax(1);
     if (top_k_ >= probs.size(1) && top_p_ == 1) {
-      return invert(probs, uniform).squeeze(1);
+      return inverse_cdf(probs, uniform).squeeze(1);
     }
     const auto [sorted, labels] = probs.sort(/*stable=*/std::optional(true), 1, /*descending=*/true);
     probs = sorted.slice(1, 0, top_k_);
     // The fewest labels that have top_p of what top_k left, and always the best one.
     const at::Tensor before = probs.cumsum(1) - probs;
     const at::Tensor beyond = (before >= probs.sum(1, true) * top_p_).logical_and(before > 0);
-    return labels.gather(1, invert(probs.masked_fill(beyond, 0), uniform)).squeeze(1);
+    return labels.gather(1, inverse_cdf(probs.masked_fill(beyond, 0), uniform)).squeeze(1);
   }
 
  private:
-  static at::Tensor invert(const at::Tensor& weights, const at::Tensor& uniform) {
+  // In each row, the first column at which the running sum of the weights exceeds the share `uniform` of their total.
+  static at::Tensor inverse_cdf(const at::Tensor& weights, const at::Tensor& uniform) {
     const at::Tensor sums = weights.cumsum(1);
     return (sums <= sums.slice(1, -1) * uniform.unsqueeze(1)).sum(1, true).clamp_max(weights.size(1) - 1);
   }
@@ -54,18 +57,12 @@ class Sample final : public Node {
   Sample(const Options& options, NodeBuilder& build)
       : alphabet_(read_decoder_alphabet(options, build)),
         sampler_(options),
-        count_(options.at_least("num_samples", 1, 1)),
-        max_labels_(options.at_least("max_seq_len", 0, 100)),
-        has_prompt_(options.find("prompt").has_value()) {
+        num_samples_(options.at_least("num_samples", 1, 1)),
+        max_new_labels_(options.at_least("max_seq_len", 0, kDefaultMaxNewLabels)) {
     scorers_.add_model(options, make_decoder_scorer(options, build, alphabet_));
     scorers_.add_scorers(options, build, alphabet_);
-    if (has_prompt_) {
-      const Spec prompt = build.label_input("prompt");
-      if (prompt.nesting != 0 || prompt.classes > alphabet_.size) {
-        throw options.error("prompt", "expected whole sequences of the model's {} labels, found {}", alphabet_.size,
-                            prompt.describe());
-      }
-    } else if (scorers_.inputs() == 0) {
+    prompt_ = Prompt(options, build, alphabet_);
+    if (!prompt_.has_input() && scorers_.num_inputs() == 0) {
       // Some input has to tell how many sequences the batch has.
       if (!alphabet_.vocabulary) {
         throw options.error("prompt", "name a data key under prompt or vocab_of, to draw for each of its sequences");
@@ -78,108 +75,96 @@ class Sample final : public Node {
   Outputs forward(const Inputs& inputs, Context& context) const override {
     const at::NoGradGuard no_gradients;
     const LayoutPtr& sources = inputs.back().layout;
-    const std::vector<Labels> prompts =
-        has_prompt_ ? read_prompts(inputs.back()) : std::vector<Labels>(sources->size());
-    const size_t parts = scorers_.parts().size();
-    std::vector<NBestList> lists(sources->size(), NBestList(count_, {0, {}, std::vector<double>(parts)}));
-
-    std::vector<Draw> draws;
-    for (int64_t source = 0; source < sources->size(); ++source) {
-      for (Hypothesis& hypothesis : lists[source]) {
-        const Draw draw{&hypothesis, &prompts[source], Rng(context.rng.next()), source};
-        if (has_room(draw)) {
-          draws.push_back(draw);
-        }
-      }
-    }
+    const size_t num_parts = scorers_.parts().size();
     ScorerSet::Run run = scorers_.start(*sources, inputs, context);
-    while (!draws.empty()) {
-      draws = advance(draws, choose(draws, run), run);
+    std::vector<NBestList> lists;
+    for (Hypothesis& prompt : run.append_and_score(prompt_.read(inputs))) {
+      prompt.parts.resize(num_parts);
+      lists.emplace_back(num_samples_, prompt);
+    }
+
+    std::vector<Draw> draws = start_draws(lists, context);
+    int64_t num_hypotheses = sources->size();
+    for (int64_t step = 1; step <= max_new_labels_ && !draws.empty(); ++step) {
+      const Extensions next = append_choices(draws, choose(draws, num_hypotheses, run));
+      num_hypotheses = next.size();
+      if (step < max_new_labels_ && !draws.empty()) {
+        run.extend(next);
+      }
     }
 
     for (NBestList& list : lists) {
       sort_by_score(list);
     }
-    return search_outputs(lists, parts, sources);
+    return search_outputs(lists, num_parts, sources);
   }
 
  private:
-  using Labels = std::vector<int32_t>;
-
-  // A sample that goes on.
+  // A sample that has not ended.
   struct Draw {
-    Hypothesis* hypothesis;
-    const Labels* prompt;
+    Hypothesis* sample;
     Rng rng;
-    int64_t row;
-
-    bool in_prompt() const { return hypothesis->labels.size() < prompt->size(); }
+    // Its number among the scorers' hypotheses. Until the first label is drawn, the samples of a source share one.
+    int64_t hypothesis;
   };
 
-  // Without the start and end labels that a dataset puts around a text.
-  std::vector<Labels> read_prompts(const Sequences& input) const {
-    std::vector<Labels> prompts = read_labels(input);
-    for (Labels& prompt : prompts) {
-      if (!prompt.empty() && prompt.back() == alphabet_.end) {
-        prompt.pop_back();
-      }
-      if (!prompt.empty() && prompt.front() == alphabet_.bos_label) {
-        prompt.erase(prompt.begin());
+  static std::vector<Draw> start_draws(std::vector<NBestList>& lists, Context& context) {
+    std::vector<Draw> draws;
+    for (int64_t source = 0; source < std::ssize(lists); ++source) {
+      for (Hypothesis& sample : lists[source]) {
+        // The label at position n takes the stream's n-th number, however many labels the prompt gave.
+        Rng rng(context.rng.next());
+        for (size_t position = 0; position < sample.labels.size(); ++position) {
+          rng.next();
+        }
+        draws.push_back({&sample, rng, source});
       }
     }
-    return prompts;
+    return draws;
   }
 
-  bool has_room(const Draw& draw) const {
-    return std::ssize(draw.hypothesis->labels) - std::ssize(*draw.prompt) < max_labels_;
-  }
-
-  Choices choose(std::vector<Draw>& draws, ScorerSet::Run& run) const {
-    std::vector<int64_t> rows;
-    std::vector<int64_t> prompted;
+  // One label for each draw.
+  Choices choose(std::vector<Draw>& draws, int64_t num_hypotheses, ScorerSet::Run& run) const {
+    std::vector<int64_t> hypotheses;
     std::vector<double> uniform;
     for (Draw& draw : draws) {
-      rows.push_back(draw.row);
-      prompted.push_back(draw.in_prompt() ? (*draw.prompt)[draw.hypothesis->labels.size()] : -1);
+      hypotheses.push_back(draw.hypothesis);
       uniform.push_back(draw.rng.uniform());
     }
-    const at::Tensor& scores = run.scores();
-    const at::Tensor places = to_device(std::move(rows), scores.device());
-    const at::Tensor given = to_device(std::move(prompted), scores.device());
-    const at::Tensor drawn =
-        sampler_.draw(scores.index_select(0, places), to_tensor(Array::of(std::move(uniform)), scores.device()));
-    return run.read(places, given.where(given >= 0, drawn));
+    std::vector<int64_t> all(num_hypotheses);
+    std::iota(all.begin(), all.end(), 0);
+    const StepScores scores = run.scores(all);
+    const at::Tensor sum = scores.unnormalized_sum();
+    const at::Tensor rows = to_device(std::move(hypotheses), sum.device());
+    const at::Tensor numbers = to_tensor(Array::of(std::move(uniform)), sum.device());
+    return scores.choose(rows, sampler_.draw(sum.index_select(0, rows), numbers));
   }
 
-  // Gives the draws that go on.
-  std::vector<Draw> advance(const std::vector<Draw>& draws, const Choices& choices, ScorerSet::Run& run) const {
+  // Adds each draw's label to its sample, and removes the draws that end. Gives the others as extensions.
+  Extensions append_choices(std::vector<Draw>& draws, const Choices& choices) const {
     std::vector<Draw> remaining;
     Extensions next;
     for (int64_t i = 0; i < std::ssize(draws); ++i) {
-      Draw draw = draws[i];
-      const int64_t label = choices.label(i);
-      choices.add_scores(i, *draw.hypothesis);
-      if (label == alphabet_.end && !draw.in_prompt()) {
-        continue;
+      Hypothesis& sample = *draws[i].sample;
+      sample.score += choices.score(i);
+      for (size_t part = 0; part < sample.parts.size(); ++part) {
+        sample.parts[part] += choices.parts(i)[part];
       }
-      draw.hypothesis->labels.push_back(int32_t(label));
-      if (has_room(draw)) {
-        draw.row = next.add(draw.row, label);
-        remaining.push_back(draw);
+      if (choices.label(i) != alphabet_.end) {
+        sample.labels.push_back(choices.label(i));
+        remaining.push_back({&sample, draws[i].rng, next.add(draws[i].hypothesis, choices.label(i))});
       }
     }
-    if (!remaining.empty()) {
-      run.extend(next);
-    }
-    return remaining;
+    draws = std::move(remaining);
+    return next;
   }
 
   Alphabet alphabet_;
   Sampler sampler_;
-  int64_t count_;
-  int64_t max_labels_;
-  bool has_prompt_;
+  int64_t num_samples_;
+  int64_t max_new_labels_;
   ScorerSet scorers_;
+  Prompt prompt_;
 };
 
 }  // namespace

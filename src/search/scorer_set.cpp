@@ -1,15 +1,16 @@
 #include "search/scorer_set.h"
 
 #include <ATen/TensorOperators.h>
-#include <ATen/core/List.h>
-#include <ATen/ops/index.h>
+#include <ATen/ops/arange.h>
 #include <ATen/ops/stack.h>
-#include <ATen/ops/zeros_like.h>
+#include <ATen/ops/zeros.h>
 
 #include <algorithm>
 #include <cmath>
 
 #include "config/registry.h"
+#include "ops/paths.h"
+#include "ops/top_k.h"
 #include "ops/transfer.h"
 
 namespace rtrain {
@@ -18,6 +19,14 @@ namespace {
 double weight_option(const Options& options) {
   const std::optional<Setting> weight = options.find("weight");
   return weight ? read_weight(*weight) : 1;
+}
+
+double checked_weighted_sum(std::span<const double> parts, std::span<const double> weights) {
+  const double sum = weighted_sum(parts, weights);
+  if (std::isnan(sum)) {
+    throw Error("a model of the search gave the score nan");
+  }
+  return sum;
 }
 
 }  // namespace
@@ -38,51 +47,101 @@ double read_weight(const Setting& setting) {
   return weight;
 }
 
-double Choices::score(int64_t index) const {
-  const double score = entry(index)[1];
-  if (std::isnan(score)) {
-    throw Error("a model of the search gave the score nan");
-  }
-  return score;
-}
-
-void Choices::add_scores(int64_t index, Hypothesis& hypothesis) const {
-  hypothesis.score += score(index);
-  for (size_t part = 0; part < hypothesis.parts.size(); ++part) {
-    hypothesis.parts[part] += entry(index)[2 + part];
+Choices::Choices(std::vector<int32_t> labels, std::vector<double> parts, std::span<const double> weights)
+    : labels_(std::move(labels)), scores_(labels_.size()), parts_(std::move(parts)), num_parts_(weights.size()) {
+  for (int64_t choice = 0; choice < std::ssize(labels_); ++choice) {
+    scores_[choice] = checked_weighted_sum(this->parts(choice), weights);
   }
 }
 
-const at::Tensor& ScorerSet::Run::scores() {
-  parts_.clear();
-  total_.reset();
-  for (size_t i = 0; i < scorings_.size(); ++i) {
-    const at::Tensor& part = parts_.emplace_back(scorings_[i]->scores().expand({rows_, -1}));
+at::Tensor StepScores::unnormalized_sum() const {
+  at::Tensor sum;
+  for (size_t i = 0; i < parts_.size(); ++i) {
+    const at::Tensor& values = parts_[i].values;
     const double weight = weights_[i];
-    if (weight != 0) {
-      total_ = total_.defined() ? total_.add(part, weight) : weight == 1 ? part : part * weight;
+    if (weight != 0 && sum.defined()) {
+      sum = sum.add(values, weight);
+    } else if (weight != 0) {
+      sum = weight == 1 ? ops::at_least_float32(values) : ops::at_least_float32(values) * weight;
     }
   }
-  if (!total_.defined()) {
-    total_ = at::zeros_like(parts_.front());
-  }
-  return total_;
+  const at::Tensor& first = parts_.front().values;
+  return sum.defined() ? sum : at::zeros(first.sizes(), first.options().dtype(at::kFloat));
 }
 
-Choices ScorerSet::Run::read(const at::Tensor& rows, const at::Tensor& labels) const {
-  const c10::List<std::optional<at::Tensor>> places({std::optional(rows), std::optional(labels)});
-  std::vector<at::Tensor> columns = {labels.to(at::kDouble), at::index(total_, places).to(at::kDouble)};
-  for (const at::Tensor& part : parts_) {
-    columns.push_back(at::index(part, places).to(at::kDouble));
+Choices StepScores::best(int64_t k) const {
+  // A single scorer ranks the labels as the sum does, and top_k then gives all that is needed of it.
+  const bool is_single = parts_.size() == 1 && weights_[0] > 0;
+  const LabelScores ranking = is_single ? parts_[0] : LabelScores{unnormalized_sum()};
+  const ops::TopK top = ops::top_k(ranking.values, k, ranking.are_logits);
+  const int64_t rows = ranking.values.size(0);
+  std::vector<int32_t> labels(top.best.size());
+  std::ranges::transform(top.best, labels.begin(), &ops::ScoredLabel::label);
+
+  if (!is_single) {
+    const at::Tensor columns = to_device({labels.begin(), labels.end()}, ranking.values.device()).view({rows, k});
+    return choose(at::arange(rows, columns.options()).unsqueeze(1), columns);
   }
-  return Choices(to_array(at::stack(columns, -1)));
+  std::vector<double> scores(labels.size());
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t choice = row * k; choice < (row + 1) * k; ++choice) {
+      scores[choice] = top.best[choice].score - (ranking.are_logits ? top.log_sums[row] : 0);
+    }
+  }
+  return {std::move(labels), std::move(scores), weights_};
+}
+
+Choices StepScores::choose(const at::Tensor& rows, const at::Tensor& labels) const {
+  // One table, so that the host waits for the device only once.
+  std::vector<at::Tensor> columns = {labels.to(at::kDouble)};
+  for (const LabelScores& part : parts_) {
+    columns.push_back(part.at_indices(rows, labels));
+  }
+  const Array table = to_array(at::stack(columns, -1));
+
+  std::vector<int32_t> chosen;
+  std::vector<double> parts;
+  for (std::span<const double> rest = table.values<double>(); !rest.empty(); rest = rest.subspan(columns.size())) {
+    chosen.push_back(int32_t(rest[0]));
+    parts.insert(parts.end(), rest.begin() + 1, rest.begin() + std::ssize(columns));
+  }
+  return {std::move(chosen), std::move(parts), weights_};
+}
+
+StepScores ScorerSet::Run::scores(const std::vector<int64_t>& hypotheses) {
+  std::vector<LabelScores> parts;
+  parts.reserve(scorings_.size());
+  for (const auto& scoring : scorings_) {
+    parts.push_back(scoring->scores(hypotheses));
+  }
+  return {std::move(parts), weights_};
 }
 
 void ScorerSet::Run::extend(const Extensions& next) {
   for (const auto& scoring : scorings_) {
     scoring->extend(next);
   }
-  rows_ = next.size();
+}
+
+void ScorerSet::Run::append(const LabelSequences& labels) {
+  for (const auto& scoring : scorings_) {
+    scoring->append(labels);
+  }
+}
+
+std::vector<Hypothesis> ScorerSet::Run::append_and_score(const LabelSequences& labels) {
+  std::vector<Hypothesis> hypotheses(labels.size());
+  for (const auto& scoring : scorings_) {
+    const std::vector<double> scores = scoring->append_and_score(labels);
+    for (size_t i = 0; i < labels.size(); ++i) {
+      hypotheses[i].parts.push_back(scores[i]);
+    }
+  }
+  for (size_t i = 0; i < labels.size(); ++i) {
+    hypotheses[i].labels = labels[i];
+    hypotheses[i].score = checked_weighted_sum(hypotheses[i].parts, weights_);
+  }
+  return hypotheses;
 }
 
 void ScorerSet::add_model(const Options& options, std::unique_ptr<Scorer> scorer) {
@@ -106,12 +165,11 @@ void ScorerSet::add_scorers(const Options& options, NodeBuilder& build, const Al
   }
 }
 
-size_t ScorerSet::inputs() const { return std::ranges::count_if(scorers_, &Scorer::has_input); }
+size_t ScorerSet::num_inputs() const { return std::ranges::count_if(scorers_, &Scorer::has_input); }
 
 ScorerSet::Run ScorerSet::start(const Layout& sources, std::span<const Sequences> inputs, Context& context) const {
   Run run;
   run.weights_ = weights_;
-  run.rows_ = sources.size();
   size_t used = 0;
   for (const auto& scorer : scorers_) {
     const Sequences* input = scorer->has_input() ? &inputs[used++] : nullptr;

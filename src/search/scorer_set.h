@@ -12,44 +12,62 @@
 
 namespace rtrain {
 
-// Some labels for some hypotheses, and their scores, on the host.
+// Chosen labels with their scores, on the host.
 class Choices {
  public:
-  explicit Choices(Array table) : table_(std::move(table)), width_(table_.shape().back()) {}
+  // `parts` has, for each label, the score of each scorer. A weighted sum that is NaN is an Error.
+  Choices(std::vector<int32_t> labels, std::vector<double> parts, std::span<const double> weights);
 
-  int64_t label(int64_t index) const { return int64_t(entry(index)[0]); }
-  // The weighted sum. NaN is an Error.
-  double score(int64_t index) const;
-  // Adds to the hypothesis's score and to as many parts as it has, but not to its labels.
-  void add_scores(int64_t index, Hypothesis& hypothesis) const;
+  int32_t label(int64_t choice) const { return labels_[choice]; }
+  // The weighted sum.
+  double score(int64_t choice) const { return scores_[choice]; }
+  std::span<const double> parts(int64_t choice) const {
+    return std::span(parts_).subspan(choice * num_parts_, num_parts_);
+  }
 
  private:
-  std::span<const double> entry(int64_t index) const { return table_.values<double>().subspan(index * width_, width_); }
+  std::vector<int32_t> labels_;
+  std::vector<double> scores_;
+  std::vector<double> parts_;
+  size_t num_parts_;
+};
 
-  Array table_;
-  int64_t width_;
+// What all scorers say of the next label of some hypotheses, with a row for each.
+class StepScores {
+ public:
+  StepScores(std::vector<LabelScores> parts, std::span<const double> weights)
+      : parts_(std::move(parts)), weights_(weights) {}
+
+  int64_t num_labels() const { return parts_.front().values.size(1); }
+  // The weighted sum [rows, labels], except for a constant in each row.
+  at::Tensor unnormalized_sum() const;
+  // The k best labels of the first row, then those of the second, and so on. Of equal ones it takes the lower.
+  Choices best(int64_t k) const;
+  // The labels at these int64 indices, which broadcast, in row-major order.
+  Choices choose(const at::Tensor& rows, const at::Tensor& labels) const;
+
+ private:
+  std::vector<LabelScores> parts_;
+  std::span<const double> weights_;
 };
 
 // The scorers of one search node, with their names and weights.
 class ScorerSet {
  public:
-  // All of them at work on one batch; calls of `scores` and `extend` alternate.
+  // All of them at work on one batch. The methods are those of Scoring.
   class Run {
    public:
-    // The weighted sum, [hypotheses, Alphabet::size].
-    const at::Tensor& scores();
-    // Reads those scores back at the int64 indices, which broadcast, in row-major order.
-    Choices read(const at::Tensor& rows, const at::Tensor& labels) const;
+    StepScores scores(const std::vector<int64_t>& hypotheses);
     void extend(const Extensions& next);
+    void append(const LabelSequences& labels);
+    // Gives the labels back as hypotheses, with the weighted sum and every part of what they add.
+    std::vector<Hypothesis> append_and_score(const LabelSequences& labels);
 
    private:
     friend class ScorerSet;
 
     std::vector<std::unique_ptr<Scoring>> scorings_;
-    std::vector<double> weights_;
-    int64_t rows_ = 0;
-    std::vector<at::Tensor> parts_;
-    at::Tensor total_;
+    std::span<const double> weights_;
   };
 
   // Adds the search's own model, which is named after the option `from` and weighted by the option `weight`.
@@ -59,11 +77,12 @@ class ScorerSet {
                    const std::vector<std::string>& taken = {});
 
   const std::vector<double>& weights() const { return weights_; }
-  // The names, or none if there is only the search's own model.
+  // The names of the parts that a result reports: none if there is only the search's own model.
   std::vector<std::string> parts() const { return has_scorers_ ? names_ : std::vector<std::string>{}; }
   // How many inputs the scorers have added to their node.
-  size_t inputs() const;
+  size_t num_inputs() const;
 
+  // `inputs` starts with those of the scorers.
   Run start(const Layout& sources, std::span<const Sequences> inputs, Context& context) const;
 
  private:

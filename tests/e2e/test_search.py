@@ -124,11 +124,29 @@ preload_from_files:
 def test_sequence_score_takes_float32_features_in_mixed_precision(copier):
     sets = ["network.score={class: sequence_score, from: logits, target: data}", "outputs={hyps: score}"]
     sets += ["network.wide={class: log_softmax, from: embed}", "network.logits.from=wide"]
-    wide, narrow = (
+    float32, bfloat16 = (
         [
             json.loads(line)["hyps"]
             for line in copier.run("forward", "search.yaml", sets=sets + more).stdout.splitlines()
         ]
         for more in ([], ["torch_amp=bfloat16"])
     )
-    assert narrow == pytest.approx(wide, rel=0.05, abs=0.1)
+    assert bfloat16 == pytest.approx(float32, rel=0.05, abs=0.1)
+
+
+def test_a_language_model_continues_each_line_of_the_input(copier):
+    common = "from: logits, prompt: data, vocab_of: data, bos_label: 0, eos_label: null, max_seq_len: 3"
+    searches = [f"class: beam_search, beam_size: 1, max_active_seqs: 2, {common}", f"class: sample, top_k: 1, {common}"]
+    continued, whole = (
+        copier.run(
+            "forward",
+            "search.yaml",
+            "--input",
+            "dev.txt",
+            sets=[f"network.next={{{search}}}", "outputs.hyps=next"],
+        ).stdout.splitlines()
+        for search in searches
+    )
+    lines = (copier / "dev.txt").read_text().splitlines()
+    assert [len(text.split()) for text in continued] == [3] * len(lines)
+    assert [f"{line} {text}".split() for line, text in zip(lines, continued, strict=True)] == [t.split() for t in whole]
