@@ -26,7 +26,7 @@ namespace {
 
 constexpr int64_t kHeads = 3;
 
-LayoutPtr layout_of(const Lengths& lengths) { return Layout::make(lengths, at::kCPU); }
+LayoutPtr cpu_layout(const Lengths& lengths) { return Layout::make(lengths, at::kCPU); }
 
 ops::Attention equal_heads(int64_t head_dim, double dropout = 0) {
   return {.heads = kHeads, .kv_heads = kHeads, .head_dim = head_dim, .dropout = {.rate = dropout, .key = 9}};
@@ -37,7 +37,7 @@ at::Tensor self_attention(const at::Tensor& qkv, const LayoutPtr& layout, const 
 }
 
 TEST_CASE("self-attention matches the plain path") {
-  const LayoutPtr layout = layout_of(GENERATE(Lengths{0, 0}, Lengths{1}, Lengths{7, 0, 1, 53, 24}));
+  const LayoutPtr layout = cpu_layout(GENERATE(Lengths{0, 0}, Lengths{1}, Lengths{7, 0, 1, 53, 24}));
   const int64_t size = GENERATE(2, 8, 36);
   const auto [causal, rotary, dropout] =
       GENERATE(table<bool, bool, double>({{false, false, 0}, {true, false, 0}, {false, true, 0.3}, {true, true, 0.3}}));
@@ -54,7 +54,7 @@ TEST_CASE("self-attention matches the plain path") {
 
 TEST_CASE("attention with shared heads, a window, a bias and a scale matches the plain path") {
   using Window = ops::AttentionWindow;
-  const LayoutPtr layout = layout_of({6, 0, 83, 1});
+  const LayoutPtr layout = cpu_layout({6, 0, 83, 1});
   const Window window = GENERATE(Window{}, Window{.left = 3, .right = 0}, Window{.left = 40, .right = 2},
                                  Window{.left = 5, .right = 1, .chunk_size = 4});
   const auto [size, kv_heads, with_extras] = GENERATE(table<int64_t, int64_t, bool>({{24, 2, false}, {10, 1, true}}));
@@ -85,7 +85,7 @@ TEST_CASE("a query sees the keys of its window and no others") {
   }
   // With equal scores and a feature for each key, a result shows which keys were seen.
   const int64_t length = GENERATE(8, 16);
-  const LayoutPtr layout = layout_of({length});
+  const LayoutPtr layout = cpu_layout({length});
   const at::Tensor zeros = normal({length, length}, 0);
   const at::Tensor values = zeros.clone().fill_diagonal_(1);
   const auto seen_from_four = [&](const ops::AttentionWindow& window) {
@@ -100,7 +100,7 @@ TEST_CASE("a query sees the keys of its window and no others") {
 }
 
 TEST_CASE("attention with relative positions matches the plain path") {
-  const LayoutPtr layout = layout_of(GENERATE(Lengths{1}, Lengths{2, 0, 51, 1, 25}));
+  const LayoutPtr layout = cpu_layout(GENERATE(Lengths{1}, Lengths{2, 0, 51, 1, 25}));
   const int64_t size = GENERATE(5, 36);
   const auto [table_heads, with_bias, dropout] =
       GENERATE(table<int64_t, bool, double>({{kHeads, true, 0.2}, {1, true, 0}, {kHeads, false, 0}}));
@@ -121,8 +121,8 @@ TEST_CASE("attention with relative positions matches the plain path") {
 }
 
 TEST_CASE("cross-attention matches the plain path, and gives zeros without keys") {
-  const LayoutPtr queries = layout_of({3, 0, 30, 5});
-  const LayoutPtr keys = layout_of(GENERATE(Lengths{0, 4, 41, 1}, Lengths{0, 2, 1, 75}, Lengths{0, 0, 0, 0}));
+  const LayoutPtr queries = cpu_layout({3, 0, 30, 5});
+  const LayoutPtr keys = cpu_layout(GENERATE(Lengths{0, 4, 41, 1}, Lengths{0, 2, 1, 75}, Lengths{0, 0, 0, 0}));
   const auto [size, dropout] = GENERATE(table<int64_t, double>({{12, 0}, {12, 0.25}, {120, 0}}));
   const ops::Attention settings = equal_heads(size, dropout);
   seed_torch(3);
@@ -135,7 +135,7 @@ TEST_CASE("cross-attention matches the plain path, and gives zeros without keys"
 }
 
 TEST_CASE("a part of a projection may serve twice or not at all") {
-  const LayoutPtr layout = layout_of({11, 2});
+  const LayoutPtr layout = cpu_layout({11, 2});
   seed_torch(4);
   check_against_plain(
       [&](const Tensors& t) {
@@ -146,14 +146,14 @@ TEST_CASE("a part of a projection may serve twice or not at all") {
 
 TEST_CASE("a fused projection goes into the kernel and gets its gradient without a step between") {
   const at::Tensor qkv = normal({9, kHeads * 3 * 4}).requires_grad_();
-  const at::Tensor result = self_attention(qkv, layout_of({9}), equal_heads(4));
+  const at::Tensor result = self_attention(qkv, cpu_layout({9}), equal_heads(4));
   REQUIRE(result.grad_fn()->num_outputs() == 1);
   CHECK(result.grad_fn()->next_edge(0).function->name().ends_with("AccumulateGrad"));
 }
 
 TEST_CASE("the direct kernel takes the sequences with few queries") {
-  const LayoutPtr queries = layout_of({5, 30});
-  const LayoutPtr keys = layout_of({45, 3});
+  const LayoutPtr queries = cpu_layout({5, 30});
+  const LayoutPtr keys = cpu_layout({45, 3});
   const ops::Attention settings = equal_heads(32);
   seed_torch(4);
   const ops::Qkv qkv = ops::Qkv::with_fused_kv(normal({35, kHeads * 32}), normal({48, kHeads * 64}));
@@ -167,7 +167,7 @@ TEST_CASE("the direct kernel takes the sequences with few queries") {
 
 TEST_CASE("rotary positions match the plain path") {
   const ops::Rotary rotary = {.pairs = GENERATE(3, 11), .interleaved = GENERATE(false, true), .base = 500};
-  const LayoutPtr layout = layout_of({70, 0, 2});
+  const LayoutPtr layout = cpu_layout({70, 0, 2});
   seed_torch(4);
   check_against_plain([&](const Tensors& t) { return ops::rotate(t[0], layout->positions(), 70, rotary); },
                       {normal({72, kHeads, 22})}, 1);
@@ -180,7 +180,7 @@ TEST_CASE("the GELU by tanh matches the plain path") {
 }
 
 TEST_CASE("a nan stays in its own sequence") {
-  const LayoutPtr layout = layout_of({29, 3});
+  const LayoutPtr layout = cpu_layout({29, 3});
   seed_torch(4);
   const at::Tensor x = normal({32, 18});
   x[GENERATE(0, 28)] = NAN;
@@ -216,13 +216,13 @@ TEST_CASE("attention over a cache equals causal attention over each hypothesis")
     const Lengths choices = {0, 1, 1, 3, 40};
     Lengths counts(histories.size());
     std::ranges::generate(counts, [&] { return choices[rng.between(0, 4)]; });
-    const LayoutPtr layout = layout_of(counts);
+    const LayoutPtr layout = cpu_layout(counts);
     const at::Tensor qkv = normal({layout->rows(), kHeads * 3 * size});
     Tensors expected;
     for (int64_t i = 0; i < layout->size(); ++i) {
       histories[i] = at::cat({histories[i], qkv.narrow(0, layout->offsets()[i], counts[i])});
       const int64_t length = histories[i].size(0);
-      expected.push_back(self_attention(histories[i], layout_of({length}), settings).slice(0, length - counts[i]));
+      expected.push_back(self_attention(histories[i], cpu_layout({length}), settings).slice(0, length - counts[i]));
     }
     std::optional<ops::PlainPaths> plain;
     if (on_plain_path) {
@@ -246,7 +246,7 @@ TEST_CASE("hypotheses share the slots of their ancestors, and those of dead ones
   ops::CacheLookup lookup;
   for (int64_t step = 0; step < 200; ++step) {
     slots.select({step % 2, step % 2, step % 2, 0});
-    lookup = slots.extend(layout_of({1, 1, 1, 0}));
+    lookup = slots.extend(cpu_layout({1, 1, 1, 0}));
   }
   std::set<int32_t> rows;
   for (const ops::Slot slot : lookup.slots) {
@@ -259,7 +259,7 @@ TEST_CASE("hypotheses share the slots of their ancestors, and those of dead ones
 }
 
 TEST_CASE("an LSTM matches the plain path in both directions") {
-  const LayoutPtr layout = layout_of(GENERATE(Lengths{0}, Lengths{1}, Lengths{3, 0, 9, 1, 9, 4, 2, 5, 2}));
+  const LayoutPtr layout = cpu_layout(GENERATE(Lengths{0}, Lengths{1}, Lengths{3, 0, 9, 1, 9, 4, 2, 5, 2}));
   const int64_t size = GENERATE(3, 107);
   const int64_t direction = GENERATE(1, -1);
   CAPTURE(layout->rows(), size, direction);
@@ -281,8 +281,8 @@ TEST_CASE("an LSTM step by step equals the whole sequence") {
     state = ops::lstm_step(frame, state, weights);
     steps.push_back(state.hidden);
   }
-  CHECK(relative_error(at::stack(steps, 1).flatten(0, 1), ops::lstm({x.flatten(0, 1), layout_of({4, 4})}, weights, 1)) <
-        1e-5);
+  CHECK(relative_error(at::stack(steps, 1).flatten(0, 1),
+                       ops::lstm({x.flatten(0, 1), cpu_layout({4, 4})}, weights, 1)) < 1e-5);
 }
 
 }  // namespace
