@@ -21,7 +21,7 @@ struct PackedWeights {
   int64_t depth;
   int64_t columns;
   char* lines = nullptr;
-  // For int8. A weight is its integer times scales[column]. `sums` is [strips, groups, 16]: the sum of the integers.
+  // For int8. A weight is its integer times scales[column]. `sums` is [strips, groups, 16]: the sums of the weights.
   float* scales = nullptr;
   float* sums = nullptr;
 

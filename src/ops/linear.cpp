@@ -188,7 +188,7 @@ at::Tensor linear(const at::Tensor& x, const Projection& projection, const Resid
     Projection base = projection;
     base.low_rank.reset();
     const Residual onto_base{.stream = linear(x, base), .scale = added->scale};
-    return add_residual(linear(linear(x, {added->down}), {added->up}, onto_base), residual);
+    return add_residual(linear(linear(x, Projection{added->down}), Projection{added->up}, onto_base), residual);
   }
   if (!takes_fast_path(x)) {
     const at::Tensor bias = projection.bias.defined() ? projection.bias.to(x.scalar_type()) : at::Tensor();

@@ -23,7 +23,7 @@ namespace {
 using Catch::Matchers::ContainsSubstring;
 using test::CloseTo;
 
-constexpr int64_t kLabels = 7;
+constexpr int64_t kTargetLabels = 7;
 
 // Feeds labels to a model a few at a time, as a search would. Each sequence has a second hypothesis that gets other
 // labels and is then dropped, the two change places in every step, some wait, and sequences leave when they end.
@@ -58,7 +58,7 @@ class Stepped final : public Node {
           counts.push_back(std::min(wanted, layout.lengths()[sequence] - fed[sequence]));
           for (int64_t t = 0; t < counts.back(); ++t) {
             labels.push_back((all_labels[layout.offsets()[sequence] + fed[sequence] + t] + (is_kept ? 0 : 1)) %
-                             kLabels);
+                             kTargetLabels);
           }
         }
       }
@@ -92,7 +92,7 @@ network:
   encoder: {class: linear, from: data, out_dim: 5}
   stepped: {class: stepped, from: classes, model: model}
   )" + nodes,
-          {{"data", test::dense(3)}, {"classes", test::labels(kLabels)}},
+          {{"data", test::dense(3)}, {"classes", test::labels(kTargetLabels)}},
           [](Registry& classes) { classes.add<NodeClass>("stepped", maker_of<Stepped>()); }};
 }
 
@@ -112,9 +112,9 @@ std::string chain_with(int direction) {
                      direction);
 }
 
-NamedSequences batch() {
+NamedSequences sentence_pairs() {
   return {{"data", test::random_sequences({.lengths = {4, 2, 0, 9, 1}})},
-          {"classes", test::random_labels({3, 0, 5, 19, 1}, kLabels)}};
+          {"classes", test::random_labels({3, 0, 5, 19, 1}, kTargetLabels)}};
 }
 
 TEST_CASE("a model gives the same logits a few labels at a time as for whole sequences") {
@@ -134,7 +134,7 @@ TEST_CASE("a model gives the same logits a few labels at a time as for whole seq
   CAPTURE(model, in_bfloat16, on_plain_paths);
   const test::TestNetwork net = with_model(model);
   const c10::NoGradGuard evaluation;
-  const Sequences whole = net.run(batch(), "model");
+  const Sequences whole = net.run(sentence_pairs(), "model");
   Context context;
   context.compute_type = in_bfloat16 ? at::kBFloat16 : at::kFloat;
   std::optional<ops::PlainPaths> plain;
@@ -142,14 +142,14 @@ TEST_CASE("a model gives the same logits a few labels at a time as for whole seq
     plain.emplace();
   }
 
-  CHECK_THAT(net.run(batch(), "stepped", context), CloseTo(whole, in_bfloat16 ? 0.2 : 1e-4));
+  CHECK_THAT(net.run(sentence_pairs(), "stepped", context), CloseTo(whole, in_bfloat16 ? 0.2 : 1e-4));
 }
 
 TEST_CASE("a sequence or hypothesis beyond the learned positions fails, with the limit") {
   const test::TestNetwork net =
       with_model(decoder_with("pos_enc: {class: learned_positional_encoding, max_length: 18}"));
   const c10::NoGradGuard evaluation;
-  CHECK_THROWS_WITH(net.run(batch(), GENERATE("model", "stepped")),
+  CHECK_THROWS_WITH(net.run(sentence_pairs(), GENERATE("model", "stepped")),
                     ContainsSubstring("19 frames is longer than the 18 positions that model.pos_enc has learned"));
 }
 
@@ -177,8 +177,8 @@ TEST_CASE("each piece of a nested input attends to its owner's encoder output") 
   const test::TestNetwork net = test::network(R"(
 pieces: {class: chunk, from: classes, chunk_size: 4, chunk_step: 4}
 out: {class: transformer_decoder, from: pieces, encoder: data, model_dim: 8, num_heads: 2, num_layers: 2})",
-                                              {{"data", test::dense(3)}, {"classes", test::labels(kLabels)}});
-  const NamedSequences data = batch();
+                                              {{"data", test::dense(3)}, {"classes", test::labels(kTargetLabels)}});
+  const NamedSequences data = sentence_pairs();
   const Sequences pieces = net.run(data, "pieces");
   const Sequences together = net.run(data, "out");
 
@@ -198,7 +198,7 @@ class Recorder final : public Observer {
 
   bool saw_logits() const {
     return std::ranges::any_of(
-        results, [](const auto& entry) { return entry.second.dim() == 2 && entry.second.size(1) == kLabels; });
+        results, [](const auto& entry) { return entry.second.dim() == 2 && entry.second.size(1) == kTargetLabels; });
   }
 
   std::multimap<std::string, at::Tensor> results;
@@ -216,7 +216,7 @@ TEST_CASE("an output layer that only a loss reads is fused with it, to the same 
     Recorder recorder;
     Context context;
     context.observer = &recorder;
-    const at::Tensor sum = net->run(net->plan(true, also_wanted), batch(), context).losses.at(0).sum;
+    const at::Tensor sum = net->run(net->plan(true, also_wanted), sentence_pairs(), context).losses.at(0).sum;
     CHECK(recorder.saw_logits() == expects_logits);
     (0.5 * sum).backward();
 
@@ -244,7 +244,7 @@ TEST_CASE("observers see each sub-module once under its path, and in bfloat16 it
   Context context;
   context.observer = &recorder;
   context.compute_type = at::kBFloat16;
-  CHECK(net.run(batch(), "model", context).values.scalar_type() == at::kFloat);
+  CHECK(net.run(sentence_pairs(), "model", context).values.scalar_type() == at::kFloat);
 
   for (const char* path :
        {"encoder", "model", "model.input_embedding", "model.layers.1", "model.layers.1.self_att",
@@ -262,7 +262,7 @@ losses:
   trained: {class: cross_entropy, from: model, target: classes})");
   Context context;
   context.compute_type = at::kBFloat16;
-  const std::vector<LossValue> losses = net.losses(batch(), context);
+  const std::vector<LossValue> losses = net.losses(sentence_pairs(), context);
 
   CHECK_FALSE(losses.at(0).sum.requires_grad());
   losses.at(1).sum.backward();

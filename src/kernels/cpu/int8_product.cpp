@@ -8,8 +8,8 @@
 #include <immintrin.h>
 #endif
 
-// A group of features of x becomes low + step * byte. Its product with a column of integers is then
-// step * (bytes . integers) + low * (sum of the integers), and only the dot product takes time.
+// A group of features of x becomes low + step * byte. Its product with a column of weights is then
+// step * scale * (bytes . integers) + low * (sum of the weights), and only the dot product takes time.
 namespace rtrain::kernels {
 namespace {
 
@@ -154,11 +154,13 @@ struct Int8Tiles {
         const auto [low, step] = levels[row * x.groups + group];
 #pragma GCC unroll 8
         for (int v = 0; v < kVectors; ++v) {
-          const float* integer_sums =
+          const float* weight_sums =
               weights.sums + (((strip + v / kPerStrip) * x.groups + group) * kPerStrip + v % kPerStrip) * kWidth;
-          V total = __builtin_convertvector(sums[row][v], V) * step + load_vector<V>(integer_sums) * low;
-          total *= load_vector<V>(weights.scales + (strip * kPerStrip + v) * kWidth);
-          totals[row][v] = group == 0 ? total : totals[row][v] + total;
+          const V scales = load_vector<V>(weights.scales + (strip * kPerStrip + v) * kWidth);
+          // With one product in each sum, the compiler fuses them alike in every shape of tile.
+          V total = group == 0 ? V{} : totals[row][v];
+          total += load_vector<V>(weight_sums) * low;
+          totals[row][v] = total + __builtin_convertvector(sums[row][v], V) * step * scales;
         }
       }
     } while (++group < x.groups);

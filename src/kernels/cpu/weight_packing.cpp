@@ -71,7 +71,7 @@ void pack_int8(const float* rows, const PackedWeights& packed, int64_t strip, in
       std::memcpy(lines + line * kLineBytes, &bytes, sizeof bytes);
     }
     store(packed.sums + (strip * packed.groups() + group) * kStripColumns + first_column,
-          __builtin_convertvector(sums, Vec));
+          __builtin_convertvector(sums, Vec) * scales);
   }
 }
 
