@@ -16,6 +16,7 @@
 #include "base/take.h"
 #include "base/text.h"
 #include "formats/text_file.h"
+#include "runlog/metrics_log.h"
 
 namespace rtrain {
 namespace {
@@ -147,6 +148,17 @@ void RunFolder::remove_states(int64_t epoch, const std::set<StepPoint>& spared) 
       std::filesystem::remove(file.path);
     }
   }
+}
+
+RunSettings RunSettings::read(const Options& root) {
+  return {std::optional<RunFolder>(root.maybe<Path>("model")), root.maybe<Path>("learning_rate_file")};
+}
+
+History RunSettings::read_history() const {
+  if (learning_rate_file) {
+    return read_learning_rate_file(*learning_rate_file);
+  }
+  return folder ? read_metrics_history(folder->metrics()) : History{};
 }
 
 RunLock::RunLock(const Path& folder) {

@@ -23,7 +23,7 @@ struct StepPoint {
   auto operator<=>(const StepPoint&) const = default;
 };
 
-// cleanup_old_models
+// Which old checkpoints are deleted: the top-level option `cleanup_old_models`.
 struct Cleanup {
   static std::optional<Cleanup> read(const Options& root);
 
@@ -60,6 +60,17 @@ class RunFolder {
 
  private:
   Path prefix_;
+};
+
+// Where a run keeps its files: the top-level options `model` and `learning_rate_file`.
+struct RunSettings {
+  static RunSettings read(const Options& root);
+
+  // From learning_rate_file if the config names one, otherwise from metrics.jsonl.
+  History read_history() const;
+
+  std::optional<RunFolder> folder;
+  std::optional<Path> learning_rate_file;
 };
 
 // Keeps a second trainer out of a run folder. The system releases it when the process ends, however that happens.

@@ -1,17 +1,23 @@
 #include <fmt/ranges.h>
 
+#include <memory>
+
 #include "cli/commands.h"
+#include "cli/shared.h"
 #include "formats/output_file.h"
-#include "optim/optimizer.h"
-#include "runtime/experiment.h"
+#include "runtime/parameters.h"
+#include "training/training_settings.h"
 
-namespace rtrain {
+namespace rtrain::cli {
+namespace {
 
-void check(const ConfigSource& source) {
+void run_check(const ConfigSource& source) {
   Experiment experiment(source, "");
+  const TrainingSettings training = TrainingSettings::read(experiment.config.root());
+  experiment.config.root().reject_unread();
   std::string text;
-  for (const std::string& name : experiment.catalog().names()) {
-    Dataset& dataset = experiment.catalog().get(name);
+  for (const std::string& name : experiment.catalog.names()) {
+    Dataset& dataset = experiment.catalog.get(name);
     std::vector<std::string> keys;
     for (const auto& [key, spec] : specs_of(dataset.schema())) {
       keys.push_back(fmt::format("{}: {}", key, spec.describe()));
@@ -19,13 +25,23 @@ void check(const ConfigSource& source) {
     text +=
         fmt::format("{}: {} sequences in epoch 1; {}\n", name, dataset.open(1, {}).order.size(), fmt::join(keys, "; "));
   }
-  if (experiment.catalog().has("train")) {
-    experiment.check_trainable();
-    std::vector<NamedParameter> trained = experiment.model_parameters();
+  if (experiment.catalog.has("train")) {
+    check_trainable(experiment, training);
+    std::vector<NamedParameter> trained = model_parameters(experiment);
     std::erase_if(trained, [](const NamedParameter& named) { return !named.parameter->trainable; });
-    [[maybe_unused]] const Optimizer optimizer(*experiment.settings().optimizer, trained);
+    // Its constructor checks the patterns of `param_groups`.
+    [[maybe_unused]] const Optimizer optimizer(*training.learner.optimizer, trained);
   }
-  write_file("", fmt::format("{}\n{}", text, experiment.network().describe()));
+  write_file("", text + (text.empty() ? "" : "\n") + experiment.network().describe());
 }
 
-}  // namespace rtrain
+}  // namespace
+
+void add_check_command(Command program) {
+  const auto source = std::make_shared<ConfigSource>();
+  const Command command =
+      add_config_command(program, "check", "Build everything without training, and print the graph", *source);
+  command.on_run([source] { run_check(*source); });
+}
+
+}  // namespace rtrain::cli

@@ -93,6 +93,11 @@ Array AudioReader::prepare(Audio audio, Rng& rng) const {
 
 Array AudioReader::prepare_input(Audio audio) const { return convert(std::move(audio), 1); }
 
+bool AudioReader::converts_like(const AudioReader& other) const {
+  return sample_rate_ == other.sample_rate_ && preemphasis_ == other.preemphasis_ &&
+         peak_normalization_ == other.peak_normalization_;
+}
+
 double AudioReader::draw_speed(Rng& rng) const {
   return speeds_are_range_ ? std::lerp(speeds_[0], speeds_[1], rng.uniform())
                            : speeds_[rng.between(0, std::ssize(speeds_) - 1)];

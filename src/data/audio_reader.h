@@ -23,6 +23,8 @@ class AudioReader {
   Array prepare(Audio audio, Rng& rng) const;
   // For any recording that a user brings: mixed down and resampled as needed, and never perturbed.
   Array prepare_input(Audio audio) const;
+  // Whether `prepare_input` gives the same samples with both.
+  bool converts_like(const AudioReader& other) const;
 
  private:
   void read_speeds(const Options& options);

@@ -119,10 +119,20 @@ BatchingRules BatchingRules::read(const Options& root, Purpose purpose) {
   if (rules.chunk_size.empty() && !without_zeros(rules.min_chunk_size).empty() && purpose == Purpose::train) {
     log::warning("{}: has no effect without chunking", rules.min_chunk_size.where);
   }
+  const bool split_training = root.get("train_auto_split_batch_on_oom", true);
+  const bool split_others = root.get("forward_auto_split_batch_on_oom", true);
+  rules.split_on_oom = purpose == Purpose::train ? split_training : split_others;
   if (purpose == Purpose::forward) {
     rules.min_seq_length = rules.max_seq_length = rules.chunk_size = rules.chunk_step = rules.min_chunk_size = {};
   }
   return rules;
+}
+
+LoaderSettings LoaderSettings::read(const Options& root) {
+  return {.train = BatchingRules::read(root, BatchingRules::Purpose::train),
+          .evaluate = BatchingRules::read(root, BatchingRules::Purpose::evaluate),
+          .forward = BatchingRules::read(root, BatchingRules::Purpose::forward),
+          .threads = root.at_least("loader_threads", 0, 2)};
 }
 
 }  // namespace rtrain

@@ -42,6 +42,16 @@ struct BatchingRules {
   PerKey chunk_size;
   PerKey chunk_step;
   PerKey min_chunk_size;
+  // Whether a batch that runs out of memory is done in halves instead.
+  bool split_on_oom = true;
+};
+
+// The top-level options that say how the commands load their batches.
+struct LoaderSettings {
+  static LoaderSettings read(const Options& root);
+
+  BatchingRules train, evaluate, forward;
+  int64_t threads = 0;
 };
 
 }  // namespace rtrain

@@ -26,7 +26,7 @@ class DeclaredDataset final : public Dataset {
   Schema schema_;
 };
 
-struct Entry {
+struct CatalogEntry {
   std::string name;
   Setting setting;
   bool sorted_by_default;
@@ -37,7 +37,7 @@ struct Entry {
 
 struct Catalog::State {
   Options root;
-  std::vector<Entry> entries{};
+  std::vector<CatalogEntry> entries{};
   std::optional<ExternData> extern_data{};
 
   void add(const Options& parent, const std::string& name, bool sorted_by_default) {
@@ -50,21 +50,37 @@ struct Catalog::State {
     }
   }
 
-  Entry* find(const std::string& name) {
-    const auto found = std::ranges::find(entries, name, &Entry::name);
+  CatalogEntry* find(const std::string& name) {
+    const auto found = std::ranges::find(entries, name, &CatalogEntry::name);
     return found == entries.end() ? nullptr : &*found;
   }
 
-  std::unique_ptr<Dataset> build(const Entry& entry) {
-    const Options options = entry.setting.options();
-    SourcePtr source = make_source(options, OrderingOptions(entry.sorted_by_default));
-    options.reject_unread();
+  CatalogEntry& at(const std::string& name) {
+    if (CatalogEntry* entry = find(name)) {
+      return *entry;
+    }
+    const std::vector<std::string> known = names();
+    throw root.setting().error("there is no dataset '{}'; the config has {}{}", name,
+                               known.empty() ? "none" : fmt::to_string(fmt::join(known, ", ")),
+                               suggestion(name, known));
+  }
+
+  std::vector<std::string> names() const {
+    std::vector<std::string> result(entries.size());
+    std::ranges::transform(entries, result.begin(), &CatalogEntry::name);
+    return result;
+  }
+
+  const ExternData& declarations() {
     if (!extern_data) {
       extern_data.emplace(root.child_or_empty("extern_data"));
     }
-    // An evaluation set may come without targets.
-    Schema schema = extern_data->apply(source->schema(), entry.name, entry.name == "train");
-    return std::make_unique<DeclaredDataset>(std::move(source), std::move(schema));
+    return *extern_data;
+  }
+
+  // An evaluation set may come without targets, so only `train` needs every key.
+  Schema completed(Schema schema, const std::string& name) {
+    return declarations().apply(std::move(schema), name, name == "train");
   }
 };
 
@@ -84,27 +100,29 @@ Catalog::~Catalog() = default;
 
 bool Catalog::has(const std::string& name) const { return state_->find(name) != nullptr; }
 
-std::vector<std::string> Catalog::names() const {
-  std::vector<std::string> names;
-  names.reserve(state_->entries.size());
-  for (const Entry& entry : state_->entries) {
-    names.push_back(entry.name);
-  }
-  return names;
-}
+std::vector<std::string> Catalog::names() const { return state_->names(); }
 
 Dataset& Catalog::get(const std::string& name) {
-  Entry* entry = state_->find(name);
-  if (entry == nullptr) {
-    const std::vector<std::string> known = names();
-    throw state_->root.setting().error("there is no dataset '{}'; the config has {}{}", name,
-                                       known.empty() ? "none" : fmt::to_string(fmt::join(known, ", ")),
-                                       suggestion(name, known));
+  CatalogEntry& entry = state_->at(name);
+  if (!entry.dataset) {
+    const Options options = entry.setting.options();
+    SourcePtr source = make_source(options, OrderingOptions(entry.sorted_by_default));
+    options.reject_unread();
+    Schema schema = state_->completed(source->schema(), name);
+    entry.dataset = std::make_unique<DeclaredDataset>(std::move(source), std::move(schema));
   }
-  if (!entry->dataset) {
-    entry->dataset = state_->build(*entry);
-  }
-  return *entry->dataset;
+  return *entry.dataset;
 }
+
+std::optional<Schema> Catalog::describe(const std::string& name) {
+  const CatalogEntry& entry = state_->at(name);
+  if (entry.dataset) {
+    return entry.dataset->schema();
+  }
+  const std::optional<Schema> schema = describe_source(entry.setting.options());
+  return schema ? std::optional(state_->completed(*schema, name)) : std::nullopt;
+}
+
+const ExternData& Catalog::extern_data() { return state_->declarations(); }
 
 }  // namespace rtrain

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "config/config.h"
 #include "data/dataset.h"
+#include "data/extern_data.h"
 
 namespace rtrain {
 
@@ -21,14 +23,13 @@ class Catalog {
   std::vector<std::string> names() const;
   // With `extern_data` checked and applied to its schema. An unknown name or option is an InputError.
   Dataset& get(const std::string& name);
+  // The same schema without opening a corpus. Nothing if the dataset's options do not tell it.
+  std::optional<Schema> describe(const std::string& name);
+  const ExternData& extern_data();
 
  private:
   struct State;
   std::unique_ptr<State> state_;
 };
-
-// The data of `forward --input`: lines of text ("-" is standard input) or recordings, as `field` says, for the key
-// `data`.
-std::unique_ptr<Dataset> make_input_dataset(const std::vector<std::string>& files, const Field& field);
 
 }  // namespace rtrain

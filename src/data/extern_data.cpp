@@ -2,9 +2,12 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "base/located.h"
 #include "base/text.h"
 #include "config/options.h"
+#include "data/audio_reader.h"
 
 namespace rtrain {
 namespace {
@@ -54,16 +57,21 @@ ExternData::Entry ExternData::Entry::read(const Options& entries, const std::str
     entry.dim = entry.vocab->size();
     entry.sparse = true;
   }
+  if (const auto audio = options.find("audio")) {
+    if (entry.vocab) {
+      throw audio->error("a key holds either text or recordings; remove vocab or audio");
+    }
+    entry.audio = std::make_shared<const AudioReader>(audio->options());
+  }
   // The graph already runs only what its outputs need.
   options.maybe<bool>("available_for_inference");
   return entry;
 }
 
-void ExternData::Entry::apply(Field& field, const std::string& dataset) const {
+void ExternData::Entry::apply(Field& field, const std::string& origin) const {
   const auto require = [&](bool holds, const std::string& claim) {
     if (!holds) {
-      throw InputError("{}: states {}, but in the dataset {} the key '{}' is {}", where, claim, dataset, key,
-                       describe(field));
+      throw InputError("{}: states {}, but {} the key '{}' is {}", where, claim, origin, key, describe(field));
     }
   };
   const bool can_be_labels = is_integer(field.dtype) && field.frame_shape.empty();
@@ -71,6 +79,15 @@ void ExternData::Entry::apply(Field& field, const std::string& dataset) const {
   require(!shape || *shape == axes_of(field), "another shape");
   require(sparse != true || can_be_labels, "labels");
   require(sparse != false || !field.classes, "a dense key");
+  if (audio) {
+    require(is_floating(field.dtype) && field.has_time && field.frame_shape == Shape{1}, "a waveform");
+    if (field.audio && !field.audio->converts_like(*audio)) {
+      throw InputError(
+          "{}: `audio` has another sample_rate, preemphasis or peak_normalization than {}; make them equal", where,
+          origin);
+    }
+    field.audio = audio;
+  }
   if (!dim) {
     return;
   }
@@ -85,6 +102,31 @@ void ExternData::Entry::apply(Field& field, const std::string& dataset) const {
   }
 }
 
+std::optional<Field> ExternData::Entry::implied_field() const {
+  if (audio) {
+    return Field{.frame_shape = {1}};
+  }
+  const bool is_text = dtype == DType::string;
+  const bool has_frame_axes = shape && !shape->empty() && shape->back().has_value();
+  const bool is_labels = sparse.value_or(dim && dtype && is_integer(*dtype) && !has_frame_axes);
+  if (!dim && (is_labels || (!shape && !is_text))) {
+    return std::nullopt;
+  }
+  Field field{.dtype = dtype.value_or(is_labels ? DType::int32 : DType::float32), .has_time = !is_text};
+  if (shape) {
+    field.has_time = !shape->empty() && !shape->front();
+    for (size_t axis = field.has_time ? 1 : 0; axis < shape->size(); ++axis) {
+      if (!(*shape)[axis]) {
+        throw InputError("{}: only the first axis of `shape` can be null, which stands for time", where);
+      }
+      field.frame_shape.push_back(*(*shape)[axis]);
+    }
+  } else if (dim && !is_labels) {
+    field.frame_shape.push_back(*dim);
+  }
+  return field;
+}
+
 ExternData::ExternData(const Options& entries) {
   for (const std::string& key : entries.keys()) {
     entries_.push_back(Entry::read(entries, key));
@@ -95,13 +137,45 @@ ExternData::ExternData(const Options& entries) {
 Schema ExternData::apply(Schema schema, const std::string& dataset, bool needs_all) const {
   for (const Entry& entry : entries_) {
     if (const auto found = schema.find(entry.key); found != schema.end()) {
-      entry.apply(found->second, dataset);
+      entry.apply(found->second, "in the dataset " + dataset);
     } else if (needs_all) {
       throw InputError("{}: the dataset {} has no such key, only {}{}", entry.where, dataset,
                        fmt::join(keys_of(schema), ", "), suggestion(entry.key, keys_of(schema)));
     }
   }
   return schema;
+}
+
+std::vector<std::string> ExternData::keys() const {
+  std::vector<std::string> keys(entries_.size());
+  std::ranges::transform(entries_, keys.begin(), &Entry::key);
+  return keys;
+}
+
+const ExternData::Entry* ExternData::find(const std::string& key) const {
+  const auto found = std::ranges::find(entries_, key, &Entry::key);
+  return found == entries_.end() ? nullptr : &*found;
+}
+
+bool ExternData::can_declare(const std::string& key) const {
+  const Entry* entry = find(key);
+  return entry != nullptr && entry->implied_field();
+}
+
+bool ExternData::has_reader(const std::string& key) const {
+  const Entry* entry = find(key);
+  return entry != nullptr && (entry->vocab || entry->audio);
+}
+
+Field ExternData::declared(const std::string& key) const {
+  const Entry& entry = *find(key);
+  std::optional<Field> field = entry.implied_field();
+  if (!field) {
+    throw InputError("{}: without a dataset this needs vocab, audio or dim; a dense key may have shape instead",
+                     entry.where);
+  }
+  entry.apply(*field, "by its other options");
+  return *field;
 }
 
 }  // namespace rtrain

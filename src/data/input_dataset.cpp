@@ -1,9 +1,12 @@
+#include "data/input_dataset.h"
+
+#include <algorithm>
 #include <utility>
 
 #include "base/located.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "data/audio_reader.h"
-#include "data/catalog.h"
 #include "data/source.h"
 #include "formats/text_file.h"
 
@@ -70,7 +73,30 @@ class InputRecordings final : public Corpus {
   std::vector<double> seconds_;
 };
 
+class InCorpusOrder final : public Dataset {
+ public:
+  explicit InCorpusOrder(Dataset& inner) : inner_(inner) {}
+
+  Schema schema() const override { return inner_.schema(); }
+
+  Epoch open(int64_t epoch, Shard shard) override {
+    Epoch result = inner_.open(epoch, shard);
+    std::ranges::sort(result.order);
+    result.order.erase(std::unique(result.order.begin(), result.order.end()), result.order.end());
+    if (std::ssize(result.order) < result.corpus->size()) {
+      log::warning("partition_epoch or a filter leaves {} of the dataset's {} sequences", result.order.size(),
+                   result.corpus->size());
+    }
+    return result;
+  }
+
+ private:
+  Dataset& inner_;
+};
+
 }  // namespace
+
+std::unique_ptr<Dataset> in_corpus_order(Dataset& inner) { return std::make_unique<InCorpusOrder>(inner); }
 
 std::unique_ptr<Dataset> make_input_dataset(const std::vector<std::string>& files, const Field& field) {
   if (field.audio) {
@@ -80,8 +106,8 @@ std::unique_ptr<Dataset> make_input_dataset(const std::vector<std::string>& file
     return make_ordered(std::make_shared<InputLines>(files, field), OrderingOptions());
   }
   throw InputError(
-      "--input needs a vocabulary or audio options for the key 'data', but the config's datasets give only {}; "
-      "state extern_data.data.vocab, or use --dataset",
+      "--input needs a vocabulary or audio options for the key 'data', but the config gives only {}; "
+      "state extern_data.data.vocab or extern_data.data.audio, or use --dataset",
       describe(field));
 }
 

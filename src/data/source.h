@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "config/options.h"
@@ -26,6 +27,9 @@ using SourcePtr = std::unique_ptr<Source>;
 
 // Builds the class that the options name.
 SourcePtr make_source(const Options& options, const OrderingOptions& handed_down);
+// The schema that it would have, without opening its corpus; vocabulary files are read. Nothing if the options do not
+// tell, as with an HDF file.
+std::optional<Schema> describe_source(const Options& options);
 
 // The same corpus in every epoch, under all ordering options.
 SourcePtr make_ordered(CorpusPtr corpus, const OrderingOptions& ordering);

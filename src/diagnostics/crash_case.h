@@ -20,7 +20,7 @@ struct CrashCase {
 
   Batch batch;
   Pass pass;
-  // The plan.
+  // The arguments of Network::plan.
   bool with_losses = false;
   std::vector<std::string> values;
 

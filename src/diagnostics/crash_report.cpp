@@ -27,7 +27,7 @@ namespace {
 
 constexpr size_t kRecentSteps = 20;
 
-// Of the finite values; the others get a warning.
+// The statistics cover the finite values; the others get a warning.
 void add_statistics(Value& facts, Value::List& warnings, const Batch& batch, const std::string& key) {
   const Column& column = batch.columns.at(key);
   const FiniteStatistics all(column.values);
@@ -83,7 +83,7 @@ bool try_to(std::string_view what, const std::function<void()>& action) {
 }
 
 // In a fresh process, since a failed CUDA kernel ruins the one that it ran in.
-Value diagnose(const Path& folder) {
+Value replay_in_new_process(const Path& folder) {
   const Path findings = folder / "findings.json";
   const std::array<const char*, 6> arguments{"rtrain",     "replay",         folder.c_str(),
                                              "--findings", findings.c_str(), nullptr};
@@ -107,7 +107,7 @@ Value diagnose(const Path& folder) {
   return result;
 }
 
-void write_report(const Path& folder, const Value& report) {
+void write_report_files(const Path& folder, const Value& report) {
   write_file(folder / "report.json", to_indented_json(report) + "\n");
   write_file(folder / "report.txt", describe_crash(report));
 }
@@ -116,7 +116,7 @@ void write_report(const Path& folder, const Value& report) {
 
 CrashReporter::CrashReporter(const Experiment& experiment, int64_t rank)
     : experiment_(experiment),
-      crash_folder_((experiment.settings().run ? experiment.settings().run->path() : Path(".")) / "crash"),
+      crash_folder_((experiment.run.folder ? experiment.run.folder->path() : Path(".")) / "crash"),
       rank_suffix_(rank == 0 ? "" : fmt::format("-rank-{}", rank)),
       fatal_signals_(crash_folder_ / fmt::format("signal-process-{}{}", getpid(), rank_suffix_)) {}
 
@@ -170,7 +170,7 @@ Value CrashReporter::first_report(const Failure& failure, const Activity& activi
       {"host", host_name()},
       {"memory", memory},
       {"stack_trace", Value::list_of(failure.stack ? failure.stack() : current_stack())},
-      {"config", experiment_.config().resolved()}};
+      {"config", experiment_.config.resolved()}};
 }
 
 CrashReport CrashReporter::write(const Failure& failure, const Activity& activity, const Batch& batch,
@@ -186,14 +186,14 @@ CrashReport CrashReporter::write(const Failure& failure, const Activity& activit
                                       pass,
                                       activity.with_losses,
                                       activity.values,
-                                      std::filesystem::absolute(experiment_.config_file()),
-                                      experiment_.config().resolved(),
+                                      std::filesystem::absolute(experiment_.source.file),
+                                      experiment_.config.resolved(),
                                       model.specs(),
                                       device}
                                 .write(folder);
                           });
   Value report = first_report(failure, activity, batch, pass);
-  const bool written = try_to("be written", [&] { write_report(folder, report); });
+  const bool written = try_to("be written", [&] { write_report_files(folder, report); });
 
   if (replayable && written) {
     try_to("save the weights", [&] {
@@ -205,13 +205,13 @@ CrashReport CrashReporter::write(const Failure& failure, const Activity& activit
   }
   if (replayable && written && failure.kind != Failure::Kind::out_of_memory) {
     try_to("name the culprits", [&] {
-      const Value findings = diagnose(folder);
+      const Value findings = replay_in_new_process(folder);
       for (const char* key : {"reproduced", "node", "culprit_seq_tags", "verdict"}) {
         if (const Value* found = findings.find(key); found != nullptr && *found != "") {
           report.set(key, *found);
         }
       }
-      write_report(folder, report);
+      write_report_files(folder, report);
     });
   }
 
@@ -230,18 +230,6 @@ void CrashReporter::fail(const Failure& failure, const Activity& activity, const
     log::write(log::Level::error, write(failure, activity, batch, pass).summary);
   }
   throw Exit{failure.kind == Failure::Kind::loading ? 2 : 1};
-}
-
-std::optional<Batch> CrashReporter::next_batch(Loader& loader, const Activity& activity, const Pass& pass,
-                                               const std::function<void()>& before_failing) const {
-  std::optional<Batch> batch;
-  if (const std::optional<Failure> failure = attempt([&] { batch = loader.next(); })) {
-    if (before_failing) {
-      before_failing();
-    }
-    fail(*failure, activity, {}, pass);
-  }
-  return batch;
 }
 
 }  // namespace rtrain

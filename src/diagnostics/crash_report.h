@@ -1,10 +1,8 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "data/loader.h"
 #include "diagnostics/signals.h"
 #include "runtime/experiment.h"
 #include "runtime/failure.h"
@@ -15,7 +13,7 @@ namespace rtrain {
 struct Activity {
   // "training", "scoring dev" ...
   std::string name;
-  // The plan.
+  // The arguments of Network::plan.
   bool with_losses = false;
   std::vector<std::string> values{};
 };
@@ -26,7 +24,8 @@ struct CrashReport {
   bool has_culprits = false;
 };
 
-// Writes the reports of one command. From its construction on, fatal signals get one too.
+// Listens to the batches and steps of a command, and writes a report when one fails. While it lives, fatal signals get
+// a report too.
 class CrashReporter {
  public:
   CrashReporter(const Experiment& experiment, int64_t rank);
@@ -38,12 +37,8 @@ class CrashReporter {
 
   // Saves the batch and the weights, lets a fresh process find the cause, and writes the report.
   CrashReport write(const Failure& failure, const Activity& activity, const Batch& batch, const Pass& pass) const;
-  // Also shows it, and throws Exit.
+  // Also shows it, and throws Exit. The batch is empty if the failure came while reading it.
   [[noreturn]] void fail(const Failure& failure, const Activity& activity, const Batch& batch, const Pass& pass) const;
-
-  // The loader's next batch; a sequence that cannot be read gets a report.
-  std::optional<Batch> next_batch(Loader& loader, const Activity& activity, const Pass& pass,
-                                  const std::function<void()>& before_failing = nullptr) const;
 
  private:
   Value first_report(const Failure& failure, const Activity& activity, const Batch& batch, const Pass& pass) const;

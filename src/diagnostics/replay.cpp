@@ -1,3 +1,5 @@
+#include "diagnostics/replay.h"
+
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/isfinite.h>
 #include <fmt/ranges.h>
@@ -12,11 +14,10 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "checkpoint/weights.h"
-#include "cli/commands.h"
 #include "config/config.h"
 #include "diagnostics/crash_case.h"
 #include "diagnostics/module_timeline.h"
-#include "formats/output_file.h"
+#include "runtime/setup.h"
 
 namespace rtrain {
 namespace {
@@ -80,12 +81,13 @@ class Replay {
         config_(open_config(crash_)),
         model_(config_.root(), crash_.specs, open_device(config_, crash_.device)),
         plan_(model_.network().plan(crash_.with_losses, crash_.values)) {
-    start_afresh();
+    drop_weights();
     if (const Path file = folder / CrashCase::kWeightsFile; std::filesystem::exists(file)) {
       assign_weights(model_.network().parameters(), Checkpoint::read(file).tensors(), file);
     } else {
       log::warning("the weights could not be saved at the crash; replaying with new ones");
     }
+    initialize_missing_weights();
   }
 
   Value diagnose() {
@@ -105,7 +107,8 @@ class Replay {
     const bool too_many = std::ssize(culprits) * 2 > crash_.batch.size();
     if (failure->kind == Failure::Kind::not_finite && (too_many || !(largest < kDivergedWeight))) {
       // Bad data fails with any weights.
-      start_afresh();
+      drop_weights();
+      initialize_missing_weights();
       const std::vector<int64_t> bad_data = those_failing_alone(culprits);
       if (bad_data.empty() && (culprits.size() > 1 || !(largest < kDivergedWeight))) {
         verdict = fmt::format(
@@ -145,10 +148,13 @@ class Replay {
     }
   }
 
-  void start_afresh() {
+  void drop_weights() {
     model_.network().place(model_.device().get(), model_.device().compute_type(),
                            crash_.pass.training ? Network::Use::training : Network::Use::inference);
-    model_.network().initialize_missing(config_.root().get("random_seed", 42));
+  }
+
+  void initialize_missing_weights() {
+    model_.network().initialize_missing(read_random_seed(config_.root()));
     trained_.clear();
     for (const NamedParameter& named : model_.network().parameters()) {
       if (named.parameter->trainable && crash_.pass.training) {
@@ -221,20 +227,6 @@ class Replay {
 
 }  // namespace
 
-bool replay(const Path& folder, const Path& findings_file) {
-  const Value findings = Replay(folder).diagnose();
-  const bool reproduced = findings.at("reproduced").as_bool();
-  if (!findings_file.empty()) {
-    write_file(findings_file, to_json(findings));
-  } else if (reproduced) {
-    const std::string& verdict = findings.at("verdict").as_string();
-    log::write(log::Level::error,
-               fmt::format("{}\n  node: {}\n  {}", findings.at("error").as_string(), findings.at("node").as_string(),
-                           verdict.empty() ? "culprits: " + to_json(findings.at("culprit_seq_tags")) : verdict));
-  } else {
-    log::info("{}", findings.at("verdict").as_string());
-  }
-  return reproduced;
-}
+Value replay_crash(const Path& folder) { return Replay(folder).diagnose(); }
 
 }  // namespace rtrain

@@ -13,7 +13,7 @@ namespace rtrain {
 namespace {
 
 // Every gradient starts at a multiple of this many numbers, as vector loops like.
-constexpr int64_t alignment = 16;
+constexpr int64_t kAlignment = 16;
 
 // A parameter's place in a bucket.
 struct Slot {
@@ -53,7 +53,7 @@ struct GradientReducer::State {
       slots[i].bucket = buckets.size() - 1;
       slots[i].offset = bucket.size;
       bucket.slots.push_back(i);
-      bucket.size += std::max<int64_t>(1, (parameter.numel() + alignment - 1) / alignment) * alignment;
+      bucket.size += std::max<int64_t>(1, (parameter.numel() + kAlignment - 1) / kAlignment) * kAlignment;
       if (parameter.requires_grad()) {
         slots[i].hook = parameter.register_hook([this, i](const at::Tensor& gradient) { arrive(slots[i], gradient); });
       }
@@ -65,14 +65,14 @@ struct GradientReducer::State {
   }
 
   void arrive(Slot& slot, const at::Tensor& gradient) {
-    if (waiting == nullptr) {
+    if (accumulated == nullptr) {
       return;
     }
     slot.fresh = gradient;
     --buckets[slot.bucket].missing;
     // Strictly in order, since another rank's backward pass may take another path.
     while (sent < buckets.size() && buckets[sent].missing == 0) {
-      send_next(*waiting);
+      send_next(*accumulated);
     }
   }
 
@@ -97,7 +97,7 @@ struct GradientReducer::State {
     for (const size_t i : bucket.slots) {
       fill(slots[i], earlier[i]);
     }
-    bucket.wait = ranks.start_sum(bucket.values);
+    bucket.wait = ranks.start_all_reduce(bucket.values);
     ++sent;
   }
 
@@ -106,7 +106,7 @@ struct GradientReducer::State {
   std::vector<Bucket> buckets;
   size_t sent = 0;
   // Set during `overlap` only; other backward passes leave the buckets alone.
-  const std::vector<at::Tensor>* waiting = nullptr;
+  const std::vector<at::Tensor>* accumulated = nullptr;
 };
 
 GradientReducer::GradientReducer(const Ranks& ranks, const std::vector<at::Tensor>& parameters, int64_t bucket_bytes)
@@ -120,14 +120,14 @@ GradientReducer::~GradientReducer() {
   }
 }
 
-void GradientReducer::overlap(const std::vector<at::Tensor>& waiting, const std::function<void()>& backward) {
+void GradientReducer::overlap(const std::vector<at::Tensor>& accumulated, const std::function<void()>& backward) {
   State& state = *state_;
   for (Bucket& bucket : state.buckets) {
     bucket.missing = std::ranges::count_if(bucket.slots, [&](size_t i) { return state.slots[i].hook.has_value(); });
   }
-  state.waiting = &waiting;
+  state.accumulated = &accumulated;
   const auto disarm = c10::make_scope_exit([&] {
-    state.waiting = nullptr;
+    state.accumulated = nullptr;
     for (Slot& slot : state.slots) {
       slot.fresh.reset();
     }
@@ -145,7 +145,7 @@ std::vector<at::Tensor> GradientReducer::finish(const std::vector<at::Tensor>& g
   // An optimizer skips a parameter without a gradient, which is not the same as a gradient of zero.
   std::vector<double> reached(state.slots.size());
   std::ranges::transform(state.slots, reached.begin(), [](const Slot& slot) { return slot.reached ? 1.0 : 0.0; });
-  reached = state.ranks.sum(std::move(reached));
+  reached = state.ranks.all_reduce(std::move(reached));
 
   for (Bucket& bucket : state.buckets) {
     std::exchange(bucket.wait, nullptr)();

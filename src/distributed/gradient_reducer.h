@@ -19,9 +19,9 @@ class GradientReducer {
   GradientReducer(const GradientReducer&) = delete;
   GradientReducer& operator=(const GradientReducer&) = delete;
 
-  // Runs `backward`, a torch::autograd::grad over this rank's whole batch, and sends buckets of `waiting` plus the
+  // Runs `backward`, a torch::autograd::grad over this rank's whole batch, and sends buckets of `accumulated` plus the
   // new gradients meanwhile. If it throws, what was sent stays valid and `finish` sends the rest.
-  void overlap(const std::vector<at::Tensor>& waiting, const std::function<void()>& backward);
+  void overlap(const std::vector<at::Tensor>& accumulated, const std::function<void()>& backward);
 
   // Takes this rank's gradients since the last update and gives their sums, which are valid until the next call of
   // `overlap` or `finish`. Every rank calls it for every update, with or without `overlap` before.

@@ -1,7 +1,6 @@
 #include "distributed/launcher.h"
 
 #include <fcntl.h>
-#include <sched.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -18,11 +17,13 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "distributed/processors.h"
 
 namespace rtrain {
 namespace {
 
-constexpr int signal_status = 128;
+// A process that a signal has stopped exits with this plus the signal's number.
+constexpr int kSignalStatus = 128;
 
 void set_variable(const char* name, int64_t value, bool replace = true) {
   setenv(name, std::to_string(value).c_str(), replace ? 1 : 0);
@@ -36,11 +37,6 @@ int share_memory_file(const char* variable) {
   }
   set_variable(variable, descriptor);
   return descriptor;
-}
-
-int64_t usable_processors() {
-  cpu_set_t processors;
-  return sched_getaffinity(0, sizeof processors, &processors) == 0 ? CPU_COUNT(&processors) : 1;
 }
 
 class Launcher {
@@ -131,7 +127,7 @@ class Launcher {
   }
 
   void judge(int64_t rank, int status) {
-    if (WIFEXITED(status) && (WEXITSTATUS(status) == 0 || WEXITSTATUS(status) > signal_status)) {
+    if (WIFEXITED(status) && (WEXITSTATUS(status) == 0 || WEXITSTATUS(status) > kSignalStatus)) {
       // Done, or stopped on request; the first rank may still be saving.
       stop_status_ = std::max(stop_status_, WEXITSTATUS(status));
       return;
@@ -144,7 +140,7 @@ class Launcher {
     if (WIFEXITED(status)) {
       failure_status_ = WEXITSTATUS(status);
     } else if (WTERMSIG(status) == forwarded_) {
-      failure_status_ = signal_status + forwarded_;
+      failure_status_ = kSignalStatus + forwarded_;
     } else {
       const int signal = WTERMSIG(status);
       log::write(log::Level::error,

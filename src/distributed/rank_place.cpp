@@ -18,7 +18,7 @@
 namespace rtrain {
 namespace {
 
-constexpr int64_t largest_number = std::numeric_limits<int64_t>::max();
+constexpr int64_t kLargestNumber = std::numeric_limits<int64_t>::max();
 
 std::atomic<bool> claimed_failure = false;
 std::atomic<bool> abandoned_threads = false;
@@ -36,17 +36,17 @@ std::string needed_variable(const char* name) {
   return value;
 }
 
-int64_t number(const char* name, int64_t lowest = 0, int64_t highest = largest_number) {
+int64_t number(const char* name, int64_t lowest = 0, int64_t highest = kLargestNumber) {
   const std::string text = needed_variable(name);
   const std::optional<int64_t> value = parse_integer(text);
   if (!value || *value < lowest || *value > highest) {
     throw InputError("the environment variable {} is '{}'; use a whole number from {}{}", name, excerpt(text), lowest,
-                     highest == largest_number ? "" : fmt::format(" to {}", highest));
+                     highest == kLargestNumber ? "" : fmt::format(" to {}", highest));
   }
   return *value;
 }
 
-int64_t number_or(int64_t fallback, const char* name, int64_t lowest = 0, int64_t highest = largest_number) {
+int64_t number_or(int64_t fallback, const char* name, int64_t lowest = 0, int64_t highest = kLargestNumber) {
   return variable(name).empty() ? fallback : number(name, lowest, highest);
 }
 

@@ -1,6 +1,8 @@
 #include "distributed/ranks.h"
 
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/empty.h>
+#include <c10/core/GradMode.h>
 
 #include <algorithm>
 #include <atomic>
@@ -11,14 +13,15 @@
 #include <thread>
 #include <utility>
 
+#include "config/options.h"
 #include "distributed/process_groups.h"
 
 namespace rtrain {
 namespace {
 
-constexpr std::chrono::milliseconds beat_interval{250};
+constexpr std::chrono::milliseconds kHeartbeatInterval{250};
 // How long the main thread has to find a lost rank by itself, and to leave in good order.
-constexpr std::chrono::seconds grace{2};
+constexpr std::chrono::seconds kGracePeriod{2};
 
 std::vector<double> sum_numbers(const StartSum& start_sum, std::vector<double> values) {
   // The group's thread may outlive a failed call, so it gets memory of its own.
@@ -31,20 +34,31 @@ std::vector<double> sum_numbers(const StartSum& start_sum, std::vector<double> v
 
 }  // namespace
 
+DistributedSettings DistributedSettings::read(const Options& root) {
+  DistributedSettings settings;
+  const Options options = root.child_or_empty("torch_distributed");
+  if (options.choice("reduce_type", {"grad", "param"}, "grad") == "param") {
+    settings.parameter_sync_steps = options.at_least("param_sync_step", 1, 1);
+  } else {
+    settings.bucket_bytes = int64_t(options.between("bucket_cap_mb", 0, 1e6, 25.0) * (1 << 20));
+  }
+  return settings;
+}
+
 // A thread keeps in touch with the others, as the main one may be busy for hours or blocked on a GPU.
 struct Ranks::Groups : ProcessGroups {
   explicit Groups(ProcessGroups groups) : ProcessGroups(std::move(groups)), watcher([this] { watch(); }) {}
 
-  bool ends_soon() const { return end.wait_for(beat_interval) == std::future_status::ready; }
+  bool ends_soon() const { return end.wait_for(kHeartbeatInterval) == std::future_status::ready; }
 
-  // Until some rank has come to a good end.
+  // Exchanges heartbeats until some rank has finished.
   void watch() {
     try {
       while (sum_numbers(heartbeat, {ends_soon() ? 1.0 : 0.0})[0] == 0) {
       }
     } catch (const RankLost& error) {
       lost = true;
-      std::this_thread::sleep_for(grace);
+      std::this_thread::sleep_for(kGracePeriod);
       if (!leaving && !has_claimed_failure()) {
         std::_Exit(exit_after_lost_rank(error.what()));
       }
@@ -72,10 +86,10 @@ Ranks::~Ranks() {
     note_abandoned_threads();
     return;
   }
-  part();
+  leave();
 }
 
-void Ranks::part() const {
+void Ranks::leave() const {
   if (groups_) {
     groups_->leaving = true;
     groups_->finished.set_value();
@@ -83,15 +97,33 @@ void Ranks::part() const {
   }
 }
 
-std::vector<double> Ranks::sum(std::vector<double> values) const {
+std::vector<double> Ranks::all_reduce(std::vector<double> values) const {
   return groups_ && !values.empty() ? sum_numbers(groups_->numbers, std::move(values)) : std::move(values);
 }
 
-std::function<void()> Ranks::start_sum(const at::Tensor& tensor) const {
+std::function<void()> Ranks::start_all_reduce(const at::Tensor& tensor) const {
   if (!groups_) {
     return [] {};
   }
   return groups_->tensors(tensor);
+}
+
+void Ranks::average(const std::vector<at::Tensor>& tensors, at::ScalarType precision) const {
+  if (!groups_) {
+    return;
+  }
+  const c10::NoGradGuard no_grad;
+  std::vector<std::pair<at::Tensor, std::function<void()>>> sums;
+  sums.reserve(tensors.size());
+  for (const at::Tensor& tensor : tensors) {
+    const at::Tensor sum = tensor.detach().to(precision).contiguous();
+    sums.emplace_back(sum, start_all_reduce(sum));
+  }
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const auto& [sum, wait] = sums[i];
+    wait();
+    tensors[i].copy_(sum / size());
+  }
 }
 
 }  // namespace rtrain

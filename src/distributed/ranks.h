@@ -4,11 +4,23 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "distributed/rank_place.h"
 
 namespace rtrain {
+
+class Options;
+
+// The top-level option `torch_distributed`.
+struct DistributedSettings {
+  static DistributedSettings read(const Options& root);
+
+  // If set, the ranks average their parameters every so many steps, in place of summing their gradients.
+  std::optional<int64_t> parameter_sync_steps;
+  int64_t bucket_bytes = 0;
+};
 
 // The processes of a run; with one, every operation does nothing. All ranks make the same calls in the same order.
 // A rank may keep the others waiting for days; if it dies, they throw RankLost or, when busy, exit within seconds.
@@ -25,16 +37,19 @@ class Ranks {
   bool is_first() const { return place_.rank == 0; }
 
   // Host numbers, summed over the ranks. Does not wait for the device.
-  std::vector<double> sum(std::vector<double> values) const;
-  bool any(bool value) const { return sum({value ? 1.0 : 0.0})[0] > 0; }
+  std::vector<double> all_reduce(std::vector<double> values) const;
+  bool any(bool value) const { return all_reduce({value ? 1.0 : 0.0})[0] > 0; }
   void barrier() const { any(false); }
 
   // Starts to sum a contiguous tensor in place. Call the result before using it; on a GPU only the stream waits.
   // Sums of tensors and of host numbers are ordered each among themselves, so one kind may overtake the other.
-  [[nodiscard]] std::function<void()> start_sum(const at::Tensor& tensor) const;
+  [[nodiscard]] std::function<void()> start_all_reduce(const at::Tensor& tensor) const;
+  // Replaces each tensor by its mean over the ranks, which is computed in `precision`.
+  void average(const std::vector<at::Tensor>& tensors, at::ScalarType precision) const;
 
-  // The last call of a run that ends well but by an exception. From then on a rank that exits is not missed.
-  void part() const;
+  // Tells the others that this rank's exit is no failure. The destructor does that too, unless an exception is under
+  // way.
+  void leave() const;
 
  private:
   struct Groups;

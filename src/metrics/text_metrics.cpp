@@ -6,6 +6,7 @@
 
 #include "base/edit_distance.h"
 #include "base/text.h"
+#include "config/registry.h"
 
 namespace rtrain {
 namespace {
@@ -104,6 +105,19 @@ class Bleu final : public TextMetric {
   }
 };
 
+MetricClass::Maker error_rate_over(ErrorRate::Tokenizer tokenize) {
+  return [tokenize](const Options& options) {
+    return std::make_unique<ErrorRate>(tokenize, options.get("oracle", false));
+  };
+}
+
+std::unique_ptr<TextMetric> make_bleu(const Options& options) {
+  if (options.get("oracle", false)) {
+    throw options.error("oracle", "BLEU is no sum over sequences, so it has no oracle; use wer, cer or sequence_error");
+  }
+  return std::make_unique<Bleu>();
+}
+
 }  // namespace
 
 TextMetric::Counts TextMetric::count_list(const std::vector<std::string>& hypotheses,
@@ -118,16 +132,25 @@ TextMetric::Counts TextMetric::count_list(const std::vector<std::string>& hypoth
   return best;
 }
 
+void MetricClass::add_builtin(Registry& registry) {
+  registry.add<MetricClass>("wer", error_rate_over(words_of));
+  registry.add<MetricClass>("cer", error_rate_over(characters_of));
+  registry.add<MetricClass>("bleu", make_bleu);
+  registry.add<MetricClass>("sequence_error", error_rate_over(whole_text));
+}
+
 std::unique_ptr<TextMetric> make_text_metric(const Options& options) {
-  const std::string name = options.choice("class", {"wer", "cer", "bleu", "sequence_error"});
-  const bool oracle = options.get("oracle", false);
-  if (name != "bleu") {
-    return std::make_unique<ErrorRate>(name == "wer" ? words_of : name == "cer" ? characters_of : whole_text, oracle);
+  return Registry::global().find<MetricClass>(options)(options);
+}
+
+std::vector<Metric> read_metrics(const Options& root) {
+  const Options entries = root.child_or_empty("metrics");
+  std::vector<Metric> metrics;
+  for (const std::string& name : entries.keys()) {
+    const Options options = entries.child(name);
+    metrics.push_back({name, options.at("from"), options.at("target"), make_text_metric(options)});
   }
-  if (oracle) {
-    throw options.error("oracle", "BLEU is no sum over sequences, so it has no oracle; use wer, cer or sequence_error");
-  }
-  return std::make_unique<Bleu>();
+  return metrics;
 }
 
 }  // namespace rtrain

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -26,7 +27,26 @@ class TextMetric {
   Counts count_list(const std::vector<std::string>& hypotheses, std::string_view reference) const;
 };
 
-// By the key `class`: wer, cer, bleu or sequence_error.
+class Registry;
+
+struct MetricClass {
+  static constexpr std::string_view kName = "metric";
+  using Maker = std::function<std::unique_ptr<TextMetric>(const Options& options)>;
+  static void add_builtin(Registry& registry);
+};
+
+// Builds the class that the options name.
 std::unique_ptr<TextMetric> make_text_metric(const Options& options);
+
+// An entry of the top-level option `metrics`.
+struct Metric {
+  std::string name;
+  // The search node and the data key that it compares.
+  Setting search;
+  Setting target;
+  std::shared_ptr<const TextMetric> measure;
+};
+
+std::vector<Metric> read_metrics(const Options& root);
 
 }  // namespace rtrain

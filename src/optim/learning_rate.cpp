@@ -18,6 +18,20 @@ double factor(const Options& root, const std::string& key, double fallback) {
   return root.between(key, 0, kNoLimit, root.between(other, 0, kNoLimit, fallback));
 }
 
+Formula read_step_formula(const Options& root, std::string_view key) {
+  const std::optional<Setting> setting = root.find(key);
+  return setting ? setting->formula({"epoch", "epoch_continuous", "num_epochs", "global_train_step", "learning_rate"})
+                 : nullptr;
+}
+
+Variables variables_at(const StepSchedule::Point& point) {
+  return {{"epoch", point.epoch},
+          {"epoch_continuous", double(point.epoch - 1) + point.progress},
+          {"num_epochs", point.num_epochs},
+          {"global_train_step", point.step},
+          {"learning_rate", point.epoch_rate}};
+}
+
 }  // namespace
 
 LearningRateControl::LearningRateControl(const Options& root)
@@ -63,7 +77,8 @@ double LearningRateControl::rate_of(int64_t epoch, const History& history, const
 LearningRateControl::Verdict LearningRateControl::judge(int64_t epoch, const History& history,
                                                         const Ranking& ranking) const {
   const bool averages = kind_ == Kind::multi_epoch;
-  if (kind_ == Kind::constant || !has_settled(epoch, history) || (averages && (epoch - 1) % update_interval_ != 0)) {
+  if (kind_ == Kind::constant || !may_change_rate(epoch, history) ||
+      (averages && (epoch - 1) % update_interval_ != 0)) {
     return Verdict::keep;
   }
   double sum = 0;
@@ -83,7 +98,7 @@ LearningRateControl::Verdict LearningRateControl::judge(int64_t epoch, const His
   return !averages || sum / count < grow_threshold_ ? Verdict::grow : Verdict::keep;
 }
 
-bool LearningRateControl::has_settled(int64_t epoch, const History& history) const {
+bool LearningRateControl::may_change_rate(int64_t epoch, const History& history) const {
   for (int64_t past = epoch - 1; epochs_per_rate_ > 1 && past >= epoch - epochs_per_rate_; --past) {
     if (!history.contains(past) || history.at(past).learning_rate != history.at(epoch - 1).learning_rate) {
       return false;
@@ -109,6 +124,23 @@ std::optional<double> LearningRateControl::change_in(int64_t epoch, const Histor
   }
   const double change = (*now - *before) / std::abs(divide_by_old_ ? *before : *now);
   return relative_to_rate_ ? change * initial_ / record.learning_rate : change;
+}
+
+StepSchedule::StepSchedule(const Options& root)
+    : rate_(read_step_formula(root, "dynamic_learning_rate")),
+      accumulation_(read_step_formula(root, "accum_grad_multiple_step")),
+      where_rate_(root.where("dynamic_learning_rate")) {}
+
+double StepSchedule::rate_at(const Point& point) const {
+  const double rate = rate_ ? rate_(variables_at(point)) : point.epoch_rate;
+  if (!(rate >= 0 && std::isfinite(rate))) {
+    throw InputError("{}: gives {} in step {}", where_rate_, rate, point.step);
+  }
+  return rate;
+}
+
+double StepSchedule::accumulation_at(const Point& point) const {
+  return accumulation_ ? accumulation_(variables_at(point)) : 1;
 }
 
 }  // namespace rtrain

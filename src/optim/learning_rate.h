@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "config/options.h"
@@ -20,7 +22,8 @@ class LearningRateControl {
   enum class Verdict { keep, decay, grow };
 
   Verdict judge(int64_t epoch, const History& history, const Ranking& ranking) const;
-  bool has_settled(int64_t epoch, const History& history) const;
+  // Whether the rate has been the same for learning_rate_control_min_num_epochs_per_new_lr epochs.
+  bool may_change_rate(int64_t epoch, const History& history) const;
   // Of the score from the epoch before this one to this one; relative unless the control is absolute.
   std::optional<double> change_in(int64_t epoch, const History& history, const Ranking& ranking) const;
 
@@ -31,6 +34,31 @@ class LearningRateControl {
   double relative_threshold_, grow_threshold_, absolute_threshold_;
   bool divide_by_old_, relative_to_rate_;
   int64_t window_, update_interval_, epochs_per_rate_;
+};
+
+// The options that are formulas over the progress of training: dynamic_learning_rate and accum_grad_multiple_step.
+class StepSchedule {
+ public:
+  struct Point {
+    int64_t epoch;
+    // The share of the epoch that is done, from 0 to 1.
+    double progress;
+    int64_t num_epochs;
+    int64_t step;
+    double epoch_rate;
+  };
+
+  explicit StepSchedule(const Options& root);
+
+  // A rate that is negative or not finite is an InputError.
+  double rate_at(const Point& point) const;
+  // Over how many steps the gradients are added up for one update.
+  double accumulation_at(const Point& point) const;
+
+ private:
+  // Empty if the config has none.
+  Formula rate_, accumulation_;
+  std::string where_rate_;
 };
 
 }  // namespace rtrain

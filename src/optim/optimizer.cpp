@@ -4,6 +4,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "base/log.h"
@@ -12,6 +13,10 @@
 
 namespace rtrain {
 namespace {
+
+std::optional<double> read_weight_decay(const Options& options) {
+  return options.find("weight_decay") ? std::optional(options.between("weight_decay", 0, HUGE_VAL)) : std::nullopt;
+}
 
 bool matches(const std::string& pattern, const NamedParameter& parameter) {
   return fnmatch(pattern.c_str(), parameter.name.c_str(), 0) == 0;
@@ -30,23 +35,23 @@ void check_names(const OptimizerSettings& settings, const std::vector<NamedParam
   for (const NamedParameter& parameter : parameters) {
     classes.push_back(parameter.module_class);
   }
-  for (const std::string& name : settings.spared_classes) {
+  for (const std::string& name : settings.classes_without_decay) {
     if (settings.weight_decay.value_or(0) == 0) {
-      log::warning("{}: has no effect unless the optimizer gives a weight_decay", settings.where_spared);
+      log::warning("{}: has no effect unless the optimizer gives a weight_decay", settings.where_classes);
       break;
     }
     if (std::ranges::count(classes, name) == 0) {
-      log::warning("{}: no parameter belongs to a '{}'{}", settings.where_spared, name, suggestion(name, classes));
+      log::warning("{}: no parameter belongs to a '{}'{}", settings.where_classes, name, suggestion(name, classes));
     }
   }
 }
 
 // The rate factor and the weight decay. The first group that matches wins.
 std::pair<double, double> treatment_of(const NamedParameter& parameter, const OptimizerSettings& settings) {
-  const bool spared =
-      parameter.name.ends_with("bias") || std::ranges::count(settings.spared_classes, parameter.module_class) > 0;
+  const bool exempt = parameter.name.ends_with("bias") ||
+                      std::ranges::count(settings.classes_without_decay, parameter.module_class) > 0;
   const double decay = !settings.weight_decay ? settings.rule->default_weight_decay()
-                       : spared               ? 0
+                       : exempt               ? 0
                                               : *settings.weight_decay;
   for (const OptimizerSettings::Group& group : settings.groups) {
     if (std::ranges::any_of(group.patterns, [&](const std::string& pattern) { return matches(pattern, parameter); })) {
@@ -76,10 +81,31 @@ ParameterState read_state(const Value& stored, const NamedParameter& owner) {
 
 }  // namespace
 
+std::optional<OptimizerSettings> OptimizerSettings::read(const Options& root) {
+  if (!root.find("optimizer")) {
+    return std::nullopt;
+  }
+  const Options options = root.child("optimizer");
+  OptimizerSettings settings{.rule = make_update_rule(options),
+                             .weight_decay = read_weight_decay(options),
+                             .classes_without_decay = options.strings("weight_decay_modules_blacklist"),
+                             .where_classes = options.where("weight_decay_modules_blacklist"),
+                             .groups = {}};
+  if (const std::optional<Setting> groups = options.find("param_groups")) {
+    for (const Setting& item : groups->items()) {
+      const Options group = item.options();
+      const std::string where = group.at("match").where();
+      settings.groups.push_back({group.strings("match"), group.between("learning_rate_multiplier", 0, HUGE_VAL, 1.0),
+                                 read_weight_decay(group), where});
+    }
+  }
+  return settings;
+}
+
 Optimizer::Optimizer(const OptimizerSettings& settings, std::vector<NamedParameter> parameters)
     : rule_(settings.rule), parameters_(std::move(parameters)), states_(parameters_.size()) {
   check_names(settings, parameters_);
-  // Descending, so that the decaying group comes before the spared one, as in RETURNN's files.
+  // Descending, so that the decaying group comes before the one without decay, as in RETURNN's files.
   std::map<std::pair<double, double>, std::vector<size_t>, std::greater<>> members;
   for (size_t i = 0; i < parameters_.size(); ++i) {
     members[treatment_of(parameters_[i], settings)].push_back(i);

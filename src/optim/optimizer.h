@@ -3,14 +3,38 @@
 #include <ATen/core/Tensor.h>
 
 #include <memory>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "base/value.h"
 #include "graph/network.h"
 #include "optim/update_rules.h"
-#include "runtime/settings.h"
 
 namespace rtrain {
+
+// The top-level option `optimizer`.
+struct OptimizerSettings {
+  // An entry of `param_groups`.
+  struct Group {
+    // Shell patterns over parameter names.
+    std::vector<std::string> patterns;
+    double rate_factor = 1;
+    std::optional<double> weight_decay;
+    std::string where;
+  };
+
+  // Nothing if the config has no optimizer.
+  static std::optional<OptimizerSettings> read(const Options& root);
+
+  std::shared_ptr<const UpdateRule> rule;
+  // If unset, the rule's default applies to every parameter, biases included.
+  std::optional<double> weight_decay;
+  // weight_decay_modules_blacklist, and its place in the config.
+  std::vector<std::string> classes_without_decay;
+  std::string where_classes;
+  std::vector<Group> groups;
+};
 
 // An update rule over the trained parameters, in groups with a rate and a weight decay of their own.
 class Optimizer {

@@ -10,6 +10,7 @@
 #include <array>
 #include <cmath>
 
+#include "config/registry.h"
 #include "ops/optimizer_kernels.h"
 #include "ops/product.h"
 
@@ -82,7 +83,7 @@ class Sgd final : public UpdateRule {
 
 class Adam : public UpdateRule {
  public:
-  Adam(const Options& options, bool decoupled)
+  explicit Adam(const Options& options, bool decoupled = false)
       : betas_(read_betas(options, 0.9, 0.999)),
         eps_(options.between("eps", 0, 1, options.between("epsilon", 0, 1, 1e-8))),
         decoupled_(decoupled) {
@@ -122,7 +123,7 @@ class AdamW : public Adam {
   double default_weight_decay() const override { return 0.01; }
 };
 
-// Keeps Adam's moments, and makes another step of them.
+// Keeps Adam's moments, but computes the direction of the step from them in its own way.
 class AdamVariant : public Adam {
  public:
   explicit AdamVariant(const Options& options) : Adam(options, options.get("decoupled_weight_decay", false)) {}
@@ -286,19 +287,26 @@ class Muon final : public AdamW {
   int64_t iterations_;
 };
 
+template <typename Rule>
+std::shared_ptr<const UpdateRule> make_rule(const Options& options) {
+  return std::make_shared<Rule>(options);
+}
+
 }  // namespace
 
+void OptimizerClass::add_builtin(Registry& registry) {
+  registry.add<OptimizerClass>("sgd", make_rule<Sgd>);
+  registry.add<OptimizerClass>("adam", make_rule<Adam>);
+  registry.add<OptimizerClass>("adamw", make_rule<AdamW>);
+  registry.add<OptimizerClass>("radam", make_rule<RAdam>);
+  registry.add<OptimizerClass>("nadam", make_rule<NAdam>);
+  registry.add<OptimizerClass>("lion", make_rule<Lion>);
+  registry.add<OptimizerClass>("muon", make_rule<Muon>);
+}
+
 std::shared_ptr<const UpdateRule> make_update_rule(const Options& options) {
-  const std::string name =
-      options.choice_in_any_case("class", {"sgd", "adam", "adamw", "radam", "nadam", "lion", "muon"});
-  using Rule = std::shared_ptr<const UpdateRule>;
-  return name == "sgd"     ? Rule(std::make_shared<Sgd>(options))
-         : name == "adam"  ? Rule(std::make_shared<Adam>(options, false))
-         : name == "adamw" ? Rule(std::make_shared<AdamW>(options))
-         : name == "radam" ? Rule(std::make_shared<RAdam>(options))
-         : name == "nadam" ? Rule(std::make_shared<NAdam>(options))
-         : name == "lion"  ? Rule(std::make_shared<Lion>(options))
-                           : Rule(std::make_shared<Muon>(options));
+  Registry& registry = Registry::global();
+  return registry.at<OptimizerClass>(options.choice_in_any_case("class", registry.names<OptimizerClass>()))(options);
 }
 
 }  // namespace rtrain

@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -40,7 +41,16 @@ class UpdateRule {
   virtual double default_weight_decay() const { return 0; }
 };
 
-// By the key `class`, in any letter case.
+class Registry;
+
+// Its names are in lower case, and a config may capitalise them in any way.
+struct OptimizerClass {
+  static constexpr std::string_view kName = "optimizer";
+  using Maker = std::function<std::shared_ptr<const UpdateRule>(const Options& options)>;
+  static void add_builtin(Registry& registry);
+};
+
+// Builds the class that the options name.
 std::shared_ptr<const UpdateRule> make_update_rule(const Options& options);
 
 }  // namespace rtrain

@@ -3,16 +3,17 @@
 #include <ATen/Context.h>
 #include <ATen/DeviceAccelerator.h>
 #include <ATen/Parallel.h>
-#include <ATen/ops/empty.h>
 #include <ATen/ops/full.h>
+#include <c10/core/Event.h>
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <sys/resource.h>
 
-#include <limits>
+#include <cstdlib>
 #include <mutex>
 
 #include "base/error.h"
+#include "distributed/processors.h"
 #include "graph/capture/stack_graphs.h"
 #include "ops/allocator.h"
 #include "ops/attention.h"
@@ -22,9 +23,7 @@
 namespace rtrain {
 namespace {
 
-constexpr float kNotArrived = std::numeric_limits<float>::lowest();
-
-at::Device choose(const std::string& name, const RankPlace& place) {
+at::Device choose_device(const std::string& name, const RankPlace& place) {
   const int64_t gpus = name != "cpu" && at::hasCUDA() ? at::accelerator::deviceCount() : 0;
   if (name == "cpu" || (name == "auto" && gpus == 0)) {
     return at::kCPU;
@@ -44,21 +43,17 @@ at::Device choose(const std::string& name, const RankPlace& place) {
   return {at::kCUDA, static_cast<at::DeviceIndex>(index)};
 }
 
-// Pinned buffers are used again and never freed: once a kernel has failed, freeing one would abort the process before
-// its crash report is written.
-std::vector<at::Tensor>& spare_pinned_buffers() {
-  static auto* const buffers = new std::vector<at::Tensor>;
-  return *buffers;
-}
-
-at::Tensor pinned_like(const at::Tensor& numbers) {
-  std::vector<at::Tensor>& spares = spare_pinned_buffers();
-  if (spares.empty() || spares.back().sizes() != numbers.sizes()) {
-    return at::empty(numbers.sizes(), numbers.options().device(at::kCPU).pinned_memory(true));
+void set_thread_count(int64_t wanted) {
+  if (wanted > 0) {
+    at::set_num_threads(static_cast<int>(wanted));
+    return;
   }
-  at::Tensor buffer = std::move(spares.back());
-  spares.pop_back();
-  return buffer;
+  // LibTorch's own default knows nothing of a container's quota.
+  const char* stated = std::getenv("OMP_NUM_THREADS");
+  const int64_t usable = usable_processors();
+  if ((stated == nullptr || *stated == 0) && usable < at::get_num_threads()) {
+    at::set_num_threads(static_cast<int>(usable));
+  }
 }
 
 int64_t peak_resident_bytes() {
@@ -68,6 +63,29 @@ int64_t peak_resident_bytes() {
 }
 
 }  // namespace
+
+DeviceSettings DeviceSettings::read(const Options& root) {
+  DeviceSettings device;
+  device.name = root.get("device", "auto");
+  const bool numbered = device.name.starts_with("cuda:") && device.name.size() > 5 && device.name.size() < 8 &&
+                        device.name.find_first_not_of("0123456789", 5) == std::string::npos;
+  if (!numbered) {
+    device.name = root.choice("device", {"auto", "cpu", "cuda", "gpu"}, "auto");
+  }
+  const std::vector<std::string> types{"float32", "bfloat16", "float16"};
+  const std::optional<Setting> amp = root.find("torch_amp");
+  const std::string type =
+      amp && amp->is_map() ? amp->options().choice("dtype", types) : root.choice("torch_amp", types, "float32");
+  device.compute_type = scalar_type_of(dtype_named(type));
+  device.threads = root.at_least("num_threads", 0, 0);
+  const Options cuda = root.child_or_empty("cuda");
+  device.tf32 = cuda.get("tf32", false);
+  device.copy_stream = cuda.get("copy_stream", false);
+  device.variable_length_attention = cuda.get("variable_length_attention", false);
+  device.graphs = cuda.get("graphs", false);
+  device.max_graphs = cuda.at_least("max_graphs", 1, 128);
+  return device;
+}
 
 // Uploads on a stream of its own. It orders the reuse of memory by events rather than by record_stream, after which
 // freeing a tensor would abort the process once a kernel has failed.
@@ -97,12 +115,8 @@ class Device::Copier {
 };
 
 Device::Device(const DeviceSettings& settings, const RankPlace& place)
-    : device_(choose(settings.name, place)),
-      compute_type_(scalar_type_of(dtype_named(settings.precision))),
-      settings_(settings) {
-  if (settings.threads > 0) {
-    at::set_num_threads(static_cast<int>(settings.threads));
-  }
+    : device_(choose_device(settings.name, place)), settings_(settings) {
+  set_thread_count(settings.threads);
   if (device_.is_cpu()) {
     ops::keep_cpu_memory();
     ops::limit_product_caches();
@@ -124,7 +138,8 @@ at::Tensor Device::scalar(double value) const { return at::full({}, value, at::d
 
 std::string Device::describe() const {
   const std::string threads = device_.is_cpu() ? fmt::format(", {} threads", at::get_num_threads()) : "";
-  return fmt::format("{}{}, {}", device_.str(), threads, settings_.precision);
+  const char* type = compute_type() == at::kFloat ? "float32" : compute_type() == at::kHalf ? "float16" : "bfloat16";
+  return fmt::format("{}{}, {}", device_.str(), threads, type);
 }
 
 std::shared_ptr<StackGraphs> Device::make_graphs() const {
@@ -180,36 +195,6 @@ Value Device::memory() const {
     facts.emplace_back("reserved_bytes", stats.reserved_bytes[0].current);
   }
   return facts;
-}
-
-LateRead::LateRead(const at::Tensor& numbers) : host_(numbers) {
-  if (!numbers.is_cpu()) {
-    host_ = pinned_like(numbers).fill_(kNotArrived);
-    host_.copy_(numbers, /*non_blocking=*/true);
-    arrived_.emplace(numbers.device().type());
-    arrived_->record(at::accelerator::getCurrentStream(numbers.device().index()));
-  }
-}
-
-LateRead::~LateRead() {
-  if (arrived_) {
-    spare_pinned_buffers().push_back(host_);
-  }
-}
-
-std::vector<double> LateRead::get() const {
-  try {
-    if (arrived_) {
-      arrived_->synchronize();
-    }
-  } catch (const c10::Error&) {
-    // Once a kernel has failed, every call does. If the numbers are here, that kernel belongs to a later step.
-    if (host_.eq(kNotArrived).any().item<bool>()) {
-      throw;
-    }
-  }
-  const Array wide = to_array(host_).cast(DType::float64);
-  return {wide.values<double>().begin(), wide.values<double>().end()};
 }
 
 }  // namespace rtrain

@@ -6,7 +6,7 @@
 #include <new>
 
 #include "data/loader.h"
-#include "distributed/ranks.h"
+#include "distributed/rank_place.h"
 
 namespace rtrain {
 namespace {
@@ -19,7 +19,7 @@ std::vector<std::string> lines_of(const cpptrace::raw_trace& trace) {
   return lines;
 }
 
-// On the CPU, LibTorch and oneDNN have no type for it.
+// On the CPU, LibTorch and oneDNN have no exception type for it, so only the message tells.
 bool is_out_of_memory(const std::exception& error) {
   const std::string message = message_of(error);
   const auto says = [&](std::string_view words) { return message.find(words) != std::string::npos; };

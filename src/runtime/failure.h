@@ -18,15 +18,15 @@ struct Failure {
   std::string node{};
   // Sequences that are known to be the cause.
   std::vector<std::string> culprits{};
-  // Slow, so called only for a report.
+  // Gives the native stack. That is slow, so it is called only for a report.
   std::function<std::vector<std::string>()> stack{};
 };
 
-// Runs `work`, and describes what it throws. What a crash report could add nothing to is thrown on: a wrong config
+// Runs `work`, and describes what it throws. What a crash report could add nothing to is rethrown: a wrong config
 // or file, and the loss of another rank.
 std::optional<Failure> attempt(const std::function<void()>& work);
 
-// Of the calling thread.
+// The native stack of the calling thread.
 std::vector<std::string> current_stack();
 
 // Without the native stack that LibTorch appends.

@@ -13,7 +13,7 @@
 
 namespace rtrain {
 
-// Keys that hold strings have none.
+// The data keys as the network sees them. Keys that hold strings are left out.
 Specs specs_of(const Schema& schema);
 
 // What the column's first label outside the vocabulary is, and where.
@@ -24,7 +24,7 @@ struct Pass {
   bool training = false;
   int64_t epoch = 0;
   int64_t step = 0;
-  // Of the random streams.
+  // The seed of the random streams.
   uint64_t key = 0;
   Observer* observer = nullptr;
 };
@@ -38,7 +38,7 @@ class Model {
   const Network& network() const { return network_; }
   const Specs& specs() const { return specs_; }
   const Device& device() const { return device_; }
-  // In place of the device's own.
+  // Replaces the device's CUDA graphs, for tests on the CPU.
   void use_graphs(std::shared_ptr<StackGraphs> graphs) { graphs_ = std::move(graphs); }
 
   // Refuses invalid labels in the keys that the plan reads.

@@ -8,9 +8,16 @@
 
 namespace rtrain {
 
-Journal::Journal(const Experiment& experiment, const Ranks& ranks, const std::optional<Resumable>& resumed)
-    : settings_(experiment.settings()), history_(settings_.read_history()) {
-  const Path metrics = settings_.run->metrics();
+JournalSettings JournalSettings::read(const Options& root) {
+  return {.log_steps = root.at_least("log_verbosity", 0, 3) >= 5,
+          .log_grad_norm = root.get("log_grad_norm", false),
+          .use_tensorboard = root.get("use_tensorboard", false)};
+}
+
+Journal::Journal(const Setup& setup, const JournalSettings& settings, const Ranks& ranks,
+                 const std::optional<Resumable>& resumed)
+    : setup_(setup), history_(setup.run.read_history()) {
+  const Path metrics = setup_.run.folder->metrics();
   const bool at_end = resumed && !resumed->inside_epoch;
   const int64_t epoch = resumed ? resumed->position.epoch : 0;
   const bool has_history =
@@ -18,7 +25,7 @@ Journal::Journal(const Experiment& experiment, const Ranks& ranks, const std::op
   lacks_resumed_epoch_ = at_end && has_history && (!history_.contains(epoch) || history_[epoch].scores.empty());
 
   const int64_t scored_epochs = at_end && !lacks_resumed_epoch_ ? epoch : epoch - 1;
-  if (settings_.learning_rate_file) {
+  if (setup_.run.learning_rate_file) {
     // Its rates hold for epochs that are trained again, or for the first time.
     for (auto later = history_.upper_bound(scored_epochs); later != history_.end(); ++later) {
       later->second.scores.clear();
@@ -31,22 +38,23 @@ Journal::Journal(const Experiment& experiment, const Ranks& ranks, const std::op
   if (!ranks.is_first()) {
     return;
   }
-  record_config(experiment.config(), resumed.has_value());
+  record_config(resumed.has_value());
   metrics_.emplace(metrics, [&](const Value& event) {
     const int64_t its_epoch = event.at("epoch").as_int();
     return its_epoch <= scored_epochs || (resumed && its_epoch == epoch && event.at("event") == "step" &&
                                           event.at("step").as_int() < resumed->position.step);
   });
-  if (settings_.use_tensorboard) {
-    tensorboard_ = std::make_unique<TensorBoardWriter>(settings_.run->path() / "tensorboard",
+  if (settings.use_tensorboard) {
+    tensorboard_ = std::make_unique<TensorBoardWriter>(setup_.run.folder->path() / "tensorboard",
                                                        resumed ? resumed->position.step : 0);
   }
 }
 
 Journal::~Journal() = default;
 
-void Journal::record_config(const Config& config, bool resumed) const {
-  const Path file = settings_.run->record();
+void Journal::record_config(bool resumed) const {
+  const Config& config = setup_.config;
+  const Path file = setup_.run.folder->record();
   if (resumed && std::filesystem::exists(file)) {
     try {
       const Value before = parse_json(read_text(file));
@@ -61,10 +69,10 @@ void Journal::record_config(const Config& config, bool resumed) const {
       log::warning("cannot compare the config with {}: {}", file, error.what());
     }
   }
-  write_file(
-      file, to_indented_json(Value::Dict{
-                {"format_version", kFormatVersion}, {"prefix", settings_.run->name()}, {"config", config.resolved()}}) +
-                "\n");
+  write_file(file, to_indented_json(Value::Dict{{"format_version", kFormatVersion},
+                                                {"prefix", setup_.run.folder->name()},
+                                                {"config", config.resolved()}}) +
+                       "\n");
 }
 
 void Journal::add_step(const Value& line) {
@@ -96,7 +104,7 @@ void Journal::add_epoch(const Position& position, double rate, const Scores& sco
                   {"scores", Value::dict_of(scores)},
                   {"train_seconds", position.seconds},
                   {"frames_per_second", position.seconds > 0 ? double(position.frames) / position.seconds : 0.0},
-                  {"higher_is_better", Value::list_of(settings_.ranking.higher_is_better)},
+                  {"higher_is_better", Value::list_of(setup_.scoring.ranking.higher_is_better)},
                   {"samples", samples}});
   if (tensorboard_) {
     // At the epoch's last step, since a resume hides everything from the next one on.
@@ -105,8 +113,8 @@ void Journal::add_epoch(const Position& position, double rate, const Scores& sco
     }
   }
   sync();
-  if (settings_.learning_rate_file) {
-    write_learning_rate_file(*settings_.learning_rate_file, history_);
+  if (setup_.run.learning_rate_file) {
+    write_learning_rate_file(*setup_.run.learning_rate_file, history_);
   }
 }
 

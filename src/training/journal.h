@@ -1,24 +1,34 @@
 #pragma once
 
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 
 #include "runlog/metrics_log.h"
-#include "runtime/experiment.h"
+#include "runtime/setup.h"
 #include "training/saves.h"
 
 namespace rtrain {
 
 class TensorBoardWriter;
 
+// The top-level options that say how much a run writes about itself.
+struct JournalSettings {
+  static JournalSettings read(const Options& root);
+
+  // Whether each step gets a line in the log, and not only in metrics.jsonl.
+  bool log_steps = false;
+  bool log_grad_norm = false;
+  bool use_tensorboard = false;
+};
+
 // What a run writes about itself: metrics.jsonl, the learning_rate_file, config.json and TensorBoard's events.
 // Every rank keeps the history; only the first writes.
 class Journal {
  public:
   // Forgets what came after the point that the run goes on from.
-  Journal(const Experiment& experiment, const Ranks& ranks, const std::optional<Resumable>& resumed);
+  Journal(const Setup& setup, const JournalSettings& settings, const Ranks& ranks,
+          const std::optional<Resumable>& resumed);
   ~Journal();
 
   const History& history() const { return history_; }
@@ -31,9 +41,9 @@ class Journal {
   void sync();
 
  private:
-  void record_config(const Config& config, bool resumed) const;
+  void record_config(bool resumed) const;
 
-  const Settings& settings_;
+  const Setup& setup_;
   History history_;
   bool lacks_resumed_epoch_ = false;
   std::optional<MetricsLog> metrics_;

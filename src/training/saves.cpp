@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cmath>
 #include <limits>
 #include <ranges>
 
@@ -44,34 +45,11 @@ Value::Dict header(const Position& position, double rate) {
 
 }  // namespace
 
-Value Position::to_value() const {
-  Value::Dict sums;
-  for (const auto& [name, total] : totals) {
-    sums.emplace_back(name, Value::List{total.first, total.second});
-  }
-  return Value::Dict{{"epoch", epoch},
-                     {"step", step},
-                     {"sequence", cursor.position},
-                     {"chunks_to_skip", cursor.chunks_to_skip},
-                     {"steps_since_update", steps_since_update},
-                     {"steps_in_epoch", steps_in_epoch},
-                     {"frames", frames},
-                     {"seconds", seconds},
-                     {"totals", std::move(sums)}};
-}
-
-Position Position::from_value(const Value& value) {
-  Position position{.epoch = value.at("epoch").as_int(),
-                    .step = value.at("step").as_int(),
-                    .cursor = {value.at("sequence").as_int(), value.at("chunks_to_skip").as_int()},
-                    .steps_since_update = value.at("steps_since_update").as_int(),
-                    .steps_in_epoch = value.at("steps_in_epoch").as_int(),
-                    .frames = value.at("frames").as_int(),
-                    .seconds = value.at("seconds").as_number()};
-  for (const auto& [name, total] : value.at("totals").as_dict()) {
-    position.totals[name.as_string()] = {total.as_list().at(0).as_number(), total.as_list().at(1).as_number()};
-  }
-  return position;
+SaveSettings SaveSettings::read(const Options& root) {
+  return {.every_epochs = root.at_least("save_interval", 1, 1),
+          .every_steps = root.at_least("save_interval_steps", 0, 0),
+          .every_minutes = root.between("save_interval_minutes", 0, HUGE_VAL, 10.0),
+          .cleanup = Cleanup::read(root)};
 }
 
 Resumable Saves::read_epoch(int64_t epoch) const {
@@ -94,10 +72,10 @@ Resumable Saves::read_state(StepPoint point) const {
     throw InputError("{} is from {} ranks, not {}; that number can change only at the end of an epoch", own.file,
                      own.number("ranks"), ranks_.size());
   }
-  if (own.content.find("model") != nullptr) {
+  if (own.content.outline().find("model") != nullptr) {
     shared = own;
   }
-  return {true, Position::from_value(own.content.at("position")), shared, shared, own.content};
+  return {true, Position::from_value(own.content.at("position")), shared, shared, own};
 }
 
 std::optional<Resumable> Saves::find_newest() {
@@ -108,7 +86,7 @@ std::optional<Resumable> Saves::find_newest() {
       points.insert({epoch, kEndOfEpoch});
     }
   }
-  std::erase_if(points, [&](const StepPoint& point) { return point.epoch > settings_.num_epochs; });
+  std::erase_if(points, [&](const StepPoint& point) { return point.epoch > num_epochs_; });
 
   for (const StepPoint& point : std::views::reverse(points)) {
     std::optional<Resumable> found;
@@ -135,7 +113,7 @@ std::optional<Resumable> Saves::find_newest() {
   }
   // The first checkpoint has none before it to fall back on. Beyond it there is a run, which a new start would
   // overwrite.
-  if (!models.empty() && *models.rbegin() > settings_.save_interval) {
+  if (!models.empty() && *models.rbegin() > settings_.every_epochs) {
     throw InputError(
         "{} has models of the epochs {}, but none up to num_epochs that can be resumed; to start from one, set "
         "import_model_train_epoch1 and another folder in `model`",
@@ -154,7 +132,7 @@ void Saves::save_inside_epoch(Learner& learner, const Position& position, double
   const StepPoint point{position.epoch, position.step};
   Value::Dict content = joined(
       {header(position, rate), {{"ranks", ranks_.size()}, {"position", position.to_value()}}, learner.local_state()});
-  if (ranks_.is_first() || settings_.parameter_sync_steps) {
+  if (ranks_.is_first() || learner.has_own_weights()) {
     content = joined({content, {{"model", learner.model()}}, learner.optimizer_state(rate)});
   }
   write_torch_file(run_.state(point, ranks_.rank()), content);
@@ -174,32 +152,32 @@ void Saves::save_epoch(Learner& learner, const Position& position, double rate) 
         run_.optimizer(position.epoch),
         joined({learner.optimizer_state(rate), header(position, rate), {{"position", position.to_value()}}}));
     write_torch_file(run_.model(position.epoch), joined({{{"model", learner.model()}}, header(position, rate)}));
-    // An optimizer file goes two epochs later, but while the run goes on, not before the next one can stand in for it.
-    const int64_t previous = (position.epoch - 1) / settings_.save_interval * settings_.save_interval;
-    if (previous != position.epoch - 2 || position.epoch == settings_.num_epochs) {
+    // An optimizer file is deleted two epochs later, unless it is the only one to fall back on in an unfinished run.
+    const int64_t previous = (position.epoch - 1) / settings_.every_epochs * settings_.every_epochs;
+    if (previous != position.epoch - 2 || position.epoch == num_epochs_) {
       std::filesystem::remove(run_.optimizer(position.epoch - 2));
     }
-    if (settings_.save_interval == 2) {
+    if (settings_.every_epochs == 2) {
       std::filesystem::remove(run_.optimizer(previous - 2));
     }
     run_.remove_states(position.epoch);
   }
   ranks_.barrier();
-  if (settings_.parameter_sync_steps && !ranks_.is_first()) {
+  if (learner.has_own_weights() && !ranks_.is_first()) {
     // Each rank has had an optimizer of its own. All go on with the saved one, as they would after a resume.
-    learner.load_optimizer_state(read_save(run_.optimizer(position.epoch)).content);
+    learner.load_optimizer_state(read_save(run_.optimizer(position.epoch)).training_state());
   }
   latest_state_.reset();
   saved_step_ = position.step;
 }
 
-void Saves::clean_up(int64_t epoch, const History& history) const {
+void Saves::clean_up(int64_t epoch, const History& history, const Ranking& ranking) const {
   if (!settings_.cleanup || !ranks_.is_first()) {
     return;
   }
   std::set<int64_t> existing = run_.epochs_with_model();
   existing.erase(existing.upper_bound(epoch), existing.end());
-  for (const int64_t old : settings_.cleanup->epochs_to_delete(existing, history, settings_.ranking)) {
+  for (const int64_t old : settings_.cleanup->epochs_to_delete(existing, history, ranking)) {
     std::filesystem::remove(run_.optimizer(old));
     std::filesystem::remove(run_.model(old));
     log::detail("deleted {}", run_.model(old));

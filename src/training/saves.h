@@ -1,34 +1,25 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <optional>
-#include <string>
 
 #include "checkpoint/run_folder.h"
 #include "checkpoint/weights.h"
-#include "data/batch.h"
 #include "distributed/ranks.h"
 #include "training/learner.h"
+#include "training/position.h"
 
 namespace rtrain {
 
-// How far training has come, with the running sums of the current epoch.
-struct Position {
-  static Position from_value(const Value& value);
-  Value to_value() const;
+// The top-level options that say when a run is saved, and which checkpoints are kept.
+struct SaveSettings {
+  static SaveSettings read(const Options& root);
 
-  int64_t epoch = 1;
-  // The global step of the next batch.
-  int64_t step = 0;
-  Cursor cursor{};
-  int64_t steps_since_update = 0;
-
-  int64_t steps_in_epoch = 0;
-  int64_t frames = 0;
-  double seconds = 0;
-  // The sum and the count of each reported loss, by name.
-  std::map<std::string, std::pair<double, double>> totals{};
+  int64_t every_epochs = 1;
+  // For the saves inside an epoch; 0 turns either off.
+  int64_t every_steps = 0;
+  double every_minutes = 0;
+  std::optional<Cleanup> cleanup;
 };
 
 // The newest whole save of a run.
@@ -40,13 +31,14 @@ struct Resumable {
   // Holds the optimizer's state; inside an epoch it is the same file.
   Checkpoint optimizer;
   // This rank's part of a save inside an epoch.
-  Value local;
+  Checkpoint local;
 };
 
 // Writes and finds checkpoints and the saves inside epochs. All ranks make the same calls.
 class Saves {
  public:
-  Saves(const Settings& settings, const Ranks& ranks) : settings_(settings), run_(*settings.run), ranks_(ranks) {}
+  Saves(const SaveSettings& settings, RunFolder run, int64_t num_epochs, const Ranks& ranks)
+      : settings_(settings), run_(std::move(run)), num_epochs_(num_epochs), ranks_(ranks) {}
 
   // Warns of newer ones that are damaged or incomplete, and deletes the saves that a checkpoint has replaced.
   std::optional<Resumable> find_newest();
@@ -59,15 +51,16 @@ class Saves {
   bool covers(const Position& position) const { return saved_step_ == position.step; }
   void start_at(int64_t step) { saved_step_ = step; }
 
-  // Models after `epoch` were passed over on resuming, so they do not count as the latest.
-  void clean_up(int64_t epoch, const History& history) const;
+  // Deletes old checkpoints. Models after `epoch` were passed over on resuming, so they do not count as the latest.
+  void clean_up(int64_t epoch, const History& history, const Ranking& ranking) const;
 
  private:
   Resumable read_epoch(int64_t epoch) const;
   Resumable read_state(StepPoint point) const;
 
-  const Settings& settings_;
+  const SaveSettings& settings_;
   RunFolder run_;
+  int64_t num_epochs_;
   const Ranks& ranks_;
   int64_t saved_step_ = -1;
   // Kept beside the next one, in case that is damaged.

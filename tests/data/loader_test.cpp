@@ -25,7 +25,7 @@ bool same(std::span<const Batch> a, std::span<const Batch> b) {
   return std::ranges::equal(a, b, {}, &Batch::to_value, &Batch::to_value);
 }
 
-std::vector<Lengths> lengths_of(const std::vector<Batch>& batches) {
+std::vector<Lengths> batch_lengths(const std::vector<Batch>& batches) {
   std::vector<Lengths> lengths(batches.size());
   std::ranges::transform(batches, lengths.begin(), [](const Batch& batch) { return batch.columns.at("data").lengths; });
   return lengths;
@@ -154,7 +154,7 @@ TEST_CASE("batch_size counts padded frames and packed_batch_size real ones") {
   Workspace workspace;
   const auto lengths = [&](const std::string& rules, Purpose purpose = Purpose::train) {
     Dataset& dataset = workspace.train(kFive, rules);
-    return lengths_of(batches_of(dataset, workspace.rules(purpose)));
+    return batch_lengths(batches_of(dataset, workspace.rules(purpose)));
   };
   using Batches = std::vector<Lengths>;
 

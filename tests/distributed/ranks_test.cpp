@@ -124,9 +124,9 @@ TEST_CASE("a wrong or missing variable is named") {
 TEST_CASE("a sum of host numbers may overtake a sum of tensors") {
   const auto results = on_ranks(2, [](const Ranks& ranks) {
     const at::Tensor tensor = at::arange(3, at::kFloat);
-    const double before = ranks.is_first() ? ranks.sum({1})[0] : 0;
-    const auto wait = ranks.start_sum(tensor);
-    const double after = ranks.is_first() ? 0 : ranks.sum({10})[0];
+    const double before = ranks.is_first() ? ranks.all_reduce({1})[0] : 0;
+    const auto wait = ranks.start_all_reduce(tensor);
+    const double after = ranks.is_first() ? 0 : ranks.all_reduce({10})[0];
     wait();
     return Tensors{tensor.add(before + after)};
   });

@@ -122,10 +122,13 @@ def test_check_prints_the_graph_and_writes_nothing(project):
     assert not (project / "run").exists()
 
 
-@pytest.mark.parametrize("command", ["train", "check", "eval", "forward", "dump-dataset"])
+@pytest.mark.parametrize(
+    "command", ["train", "check", "eval", "forward", "forward --input=-", "dump-dataset", "tune", "prior --node=logits"]
+)
 def test_every_command_refuses_a_misspelt_key(project, command):
     project.write("config.yaml", (project / "config.yaml").read_text() + "num_epoch: 3\n")
-    stderr = project.run(command, "config.yaml", status=2).stderr
+    name, *options = command.split()
+    stderr = project.run(name, "config.yaml", *options, status=2).stderr
     assert "config.yaml:21" in stderr
     assert "num_epochs" in stderr
 
@@ -166,11 +169,11 @@ def test_profile_accounts_for_each_node(project):
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_mixed_precision_stays_near_float32(project, precision):
-    project.train("network.drop.drop_prob=0", "model=wide/epoch")
+    project.train("network.drop.drop_prob=0", "model=full/epoch")
     project.train("network.drop.drop_prob=0", f"torch_amp={precision}")
-    narrow, wide = (project.events("epoch", run)[-1]["scores"] for run in ("run", "wide"))
-    assert narrow != wide
-    assert narrow == pytest.approx(wide, rel=0.03)
+    mixed, full = (project.events("epoch", run)[-1]["scores"] for run in ("run", "full"))
+    assert mixed != full
+    assert mixed == pytest.approx(full, rel=0.03)
 
 
 def test_the_moving_average_is_what_gets_scored_and_saved(project):

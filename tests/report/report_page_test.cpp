@@ -8,7 +8,6 @@
 #include "base/json.h"
 #include "report/chart.h"
 #include "report/word_diff.h"
-#include "runlog/tensorboard.h"
 #include "support/scratch_folder.h"
 
 namespace rtrain {
@@ -63,10 +62,10 @@ TEST_CASE("a long curve is thinned without losing its mean, its spikes or its fa
 }
 
 TEST_CASE("a chart has finite coordinates whatever its values") {
-  using Values = std::vector<double>;
-  const Values values =
-      GENERATE(Values{0}, Values{5, 5}, Values{NAN}, Values{1, INFINITY, 2}, Values{-3, -3}, Values{1e-320, 1e308},
-               Values{-1e308, 1e308}, Values{1e-9, 1e9}, Values{1e-320, 2e-320});
+  using Numbers = std::vector<double>;
+  const Numbers values =
+      GENERATE(Numbers{0}, Numbers{5, 5}, Numbers{NAN}, Numbers{1, INFINITY, 2}, Numbers{-3, -3},
+               Numbers{1e-320, 1e308}, Numbers{-1e308, 1e308}, Numbers{1e-9, 1e9}, Numbers{1e-320, 2e-320});
   Curve curve;
   for (size_t i = 0; i < values.size(); ++i) {
     curve.add(static_cast<double>(i), values[i]);
@@ -151,26 +150,6 @@ TEST_CASE("wrong, extra and missing words of a hypothesis are marked") {
   CHECK(with_errors_marked("x a b", "a b").markup() == "<mark>x</mark> a b");
   CHECK(with_errors_marked("a c", "a b c").markup() == R"(a<mark class="gap" title="missing: b"></mark> c)");
   CHECK(with_errors_marked("", "").empty());
-}
-
-TEST_CASE("a scalar is written as a framed TensorBoard event") {
-  using namespace std::string_view_literals;
-  const test::ScratchFolder folder;
-  TensorBoardWriter writer(folder.path() / "events");
-  writer.add_scalar("loss", 1.5, 300);
-  writer.flush();
-  const Path file = std::filesystem::directory_iterator(folder.path() / "events")->path();
-  CHECK_THAT(file.filename().string(), ContainsSubstring("tfevents"));
-
-  const std::string bytes = folder.read("events" / file.filename());
-  // The length of the first event, and its checksum.
-  CHECK(bytes.starts_with("\x1a\0\0\0\0\0\0\0\x12\x9b\xd8\x2d"sv));
-  CHECK(bytes.substr(0, bytes.size() - 4).ends_with("\x10\xac\x02\x2a\x0d\x0a\x0b\x0a\x04loss\x15\0\0\xc0\x3f"sv));
-}
-
-TEST_CASE("an event folder that cannot be made is an error that names it") {
-  const test::ScratchFolder folder;
-  CHECK_THROWS_WITH(TensorBoardWriter(folder.write("file", "") / "events"), ContainsSubstring("file/events"));
 }
 
 }  // namespace

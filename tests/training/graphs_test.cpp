@@ -11,8 +11,9 @@
 #include "data/loader.h"
 #include "graph/capture/buckets.h"
 #include "graph/capture/stack_graphs.h"
-#include "inference/inference.h"
+#include "inference/evaluation.h"
 #include "ops/paths.h"
+#include "runtime/parameters.h"
 #include "support/network.h"
 #include "support/scratch_folder.h"
 #include "training/learner.h"
@@ -70,16 +71,17 @@ Training train(std::vector<std::string> assignments, const std::shared_ptr<Stack
   Experiment experiment({folder.write("config.yaml", kConfig), std::move(assignments)}, "train");
   experiment.model().use_graphs(graphs);
   const Ranks ranks({}, at::kCPU);
-  Learner learner(experiment, ranks, experiment.load_for_training(nullptr, true));
-  Loader loader(experiment.catalog().get("train"), experiment.settings().train_batching, {});
+  const LearnerSettings settings = LearnerSettings::read(experiment.config.root());
+  Learner learner(experiment.model(), settings, ranks, load_for_training(experiment, nullptr, true));
+  Loader loader(experiment.catalog.get("train"), experiment.loading.train, {});
   CrashReporter reporter(experiment, 0);
   NoticeLog notices;
 
   Training training;
   for (int64_t step = 0; const std::optional<Batch> batch = loader.next(); ++step) {
-    Learner::LateOutcome late;
+    Learner::DeferredOutcome late;
     const std::optional<Failure> failure =
-        learner.take({*batch, {.training = true, .step = step}, 0.02, step % 2 == 1}, notices, late);
+        learner.run_step({*batch, {.training = true, .step = step}, 0.02, step % 2 == 1}, notices, late);
     REQUIRE((failure ? failure->message : "").empty());
     std::ranges::copy(late().sums, std::back_inserter(training.numbers));
     training.numbers.push_back(late().gradient_norm);

@@ -4,30 +4,52 @@
 
 #include "base/text.h"
 #include "config/registry.h"
+#include "data/audio_reader.h"
 
 namespace rtrain {
+namespace {
+
+// For the classes that read no file.
+template <datasets::Maker* open>
+std::optional<Schema> describe_by_opening(const Options& options) {
+  return open(options, OrderingOptions())->schema();
+}
+
+}  // namespace
 
 void DatasetClass::add_builtin(Registry& registry) {
   using namespace datasets;
-  registry.add<DatasetClass>("CombinedDataset", make_combined);
-  registry.add<DatasetClass>("ConcatDataset", make_concat);
-  registry.add<DatasetClass>("ConcatSeqsDataset", make_concat_seqs);
-  registry.add<DatasetClass>("DistributeFilesDataset", make_distribute_files);
-  registry.add<DatasetClass>("HDFDataset", make_hdf);
-  registry.add<DatasetClass>("LmDataset", make_lm);
-  registry.add<DatasetClass>("ManifestDataset", make_manifest);
-  registry.add<DatasetClass>("MetaDataset", make_meta);
-  registry.add<DatasetClass>("MultiProcDataset", make_multi_proc);
-  registry.add<DatasetClass>("OggZipDataset", make_ogg_zip);
-  registry.add<DatasetClass>("StaticDataset", make_static);
-  registry.add<DatasetClass>("Task12AXDataset", make_task_12ax);
-  registry.add<DatasetClass>("TextDictDataset", make_text_dict);
-  registry.add<DatasetClass>("TextWindowsDataset", make_text_windows);
-  registry.add<DatasetClass>("TranslationDataset", make_translation);
-  registry.add<DatasetClass>("VariableDataset", make_variable);
+  registry.add<DatasetClass>("CombinedDataset", {make_combined, describe_combined});
+  registry.add<DatasetClass>("ConcatDataset", {make_concat, describe_concat});
+  registry.add<DatasetClass>("ConcatSeqsDataset", {make_concat_seqs, describe_concat_seqs});
+  registry.add<DatasetClass>("DistributeFilesDataset", {make_distribute_files, describe_distribute_files});
+  registry.add<DatasetClass>("HDFDataset", {make_hdf});
+  registry.add<DatasetClass>("LmDataset", {make_lm, describe_lm});
+  registry.add<DatasetClass>("ManifestDataset", {make_manifest, describe_manifest});
+  registry.add<DatasetClass>("MetaDataset", {make_meta, describe_meta});
+  registry.add<DatasetClass>("MultiProcDataset", {make_multi_proc, describe_multi_proc});
+  registry.add<DatasetClass>("OggZipDataset", {make_ogg_zip, describe_ogg_zip});
+  registry.add<DatasetClass>("StaticDataset", {make_static, describe_by_opening<make_static>});
+  registry.add<DatasetClass>("Task12AXDataset", {make_task_12ax, describe_by_opening<make_task_12ax>});
+  registry.add<DatasetClass>("TextDictDataset", {make_text_dict, describe_text_dict});
+  registry.add<DatasetClass>("TextWindowsDataset", {make_text_windows, describe_text_windows});
+  registry.add<DatasetClass>("TranslationDataset", {make_translation, describe_translation});
+  registry.add<DatasetClass>("VariableDataset", {make_variable, describe_variable});
 }
 
 namespace datasets {
+
+VocabularyPtr read_vocabulary(const Options& options) {
+  VocabularyPtr vocabulary = make_vocabulary(options);
+  options.reject_unread();
+  return vocabulary;
+}
+
+std::shared_ptr<const AudioReader> read_audio_reader(const Options& options) {
+  auto reader = std::make_shared<const AudioReader>(options);
+  options.reject_unread();
+  return reader;
+}
 
 std::vector<Path> read_files(const Options& options, std::string_view key) {
   std::vector<Path> files = options.paths(key);
@@ -49,12 +71,17 @@ Field member_field(const Schema& member, const std::string& key, const Setting& 
 }  // namespace datasets
 
 SourcePtr make_source(const Options& options, const OrderingOptions& handed_down) {
-  const DatasetClass::Maker& make = Registry::global().find<DatasetClass>(options);
+  const DatasetClass::Maker& maker = Registry::global().find<DatasetClass>(options);
   // These steer parts of RETURNN that rtrain has no need for.
   for (const char* key : {"name", "use_cache_manager", "cache_byte_size", "estimated_num_seqs"}) {
     options.skip(key);
   }
-  return make(options, handed_down.with(options));
+  return maker.open(options, handed_down.with(options));
+}
+
+std::optional<Schema> describe_source(const Options& options) {
+  const DatasetClass::Maker& maker = Registry::global().find<DatasetClass>(options);
+  return maker.describe ? maker.describe(options) : std::nullopt;
 }
 
 }  // namespace rtrain

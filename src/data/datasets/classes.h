@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include "config/options.h"
 #include "data/ordering_options.h"
@@ -12,7 +13,11 @@ class Registry;
 
 struct DatasetClass {
   static constexpr std::string_view kName = "dataset";
-  using Maker = std::function<SourcePtr(const Options& options, const OrderingOptions& ordering)>;
+  struct Maker {
+    std::function<SourcePtr(const Options& options, const OrderingOptions& ordering)> open;
+    // See describe_source. A class whose files alone tell its schema leaves this empty.
+    std::function<std::optional<Schema>(const Options& options)> describe{};
+  };
   static void add_builtin(Registry& registry);
 };
 
@@ -39,6 +44,26 @@ Maker make_text_dict;
 Maker make_text_windows;
 Maker make_translation;
 Maker make_variable;
+
+using Describer = std::optional<Schema>(const Options& options);
+
+Describer describe_combined;
+Describer describe_concat;
+Describer describe_concat_seqs;
+Describer describe_distribute_files;
+Describer describe_lm;
+Describer describe_manifest;
+Describer describe_meta;
+Describer describe_multi_proc;
+Describer describe_ogg_zip;
+Describer describe_text_dict;
+Describer describe_text_windows;
+Describer describe_translation;
+Describer describe_variable;
+
+// These two refuse unknown keys at once, because a dataset that is only described gets no other check of its options.
+VocabularyPtr read_vocabulary(const Options& options);
+std::shared_ptr<const AudioReader> read_audio_reader(const Options& options);
 
 // One path or a list of them, but not an empty list.
 std::vector<Path> read_files(const Options& options, std::string_view key);

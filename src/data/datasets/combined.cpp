@@ -44,6 +44,26 @@ Indices take_in_turn(Indices places, const std::vector<Indices>& orders) {
   return places;
 }
 
+// Reads a member's entry of `data_map`, and adds the keys that it feeds to `schema`.
+JoinedCorpus::KeyMap add_member_keys(const Options& keys, const Schema& member, Schema& schema) {
+  JoinedCorpus::KeyMap key_map;
+  for (const std::string& member_key : keys.keys()) {
+    const Setting setting = keys.at(member_key);
+    const auto key = setting.as<std::string>();
+    const Field field = member_field(member, member_key, setting);
+    Field& own = schema.emplace(key, field).first->second;
+    const std::optional<Field> common = common_field(own, field);
+    if (!common) {
+      throw setting.error("is {}, but another member makes '{}' {}", describe(field), key, describe(own));
+    }
+    own = *common;
+    if (!key_map.emplace(key, member_key).second) {
+      throw setting.error("this member already feeds the key '{}'", key);
+    }
+  }
+  return key_map;
+}
+
 class CombinedDataset final : public Source {
  public:
   CombinedDataset(const Options& options, const OrderingOptions& ordering)
@@ -54,7 +74,8 @@ class CombinedDataset final : public Source {
     }
     const Options data_map = options.child("data_map");
     for (const std::string& name : data_map.keys()) {
-      read_keys(data_map.child(name), members_.index_of(name, data_map.at(name)));
+      const size_t member = members_.index_of(name, data_map.at(name));
+      key_maps_[member] = add_member_keys(data_map.child(name), members_.sources[member]->schema(), schema_);
     }
     for (size_t member = 0; member < key_maps_.size(); ++member) {
       if (key_maps_[member].empty()) {
@@ -80,24 +101,6 @@ class CombinedDataset final : public Source {
   }
 
  private:
-  void read_keys(const Options& keys, size_t member) {
-    const Schema member_schema = members_.sources[member]->schema();
-    for (const std::string& member_key : keys.keys()) {
-      const Setting setting = keys.at(member_key);
-      const auto key = setting.as<std::string>();
-      const Field field = member_field(member_schema, member_key, setting);
-      Field& own = schema_.emplace(key, field).first->second;
-      const std::optional<Field> common = common_field(own, field);
-      if (!common) {
-        throw setting.error("is {}, but another member makes '{}' {}", describe(field), key, describe(own));
-      }
-      own = *common;
-      if (!key_maps_[member].emplace(key, member_key).second) {
-        throw setting.error("this member already feeds the key '{}'", key);
-      }
-    }
-  }
-
   NamedMembers members_;
   std::vector<JoinedCorpus::KeyMap> key_maps_;
   Ordering ordering_;
@@ -109,6 +112,19 @@ class CombinedDataset final : public Source {
 
 SourcePtr make_combined(const Options& options, const OrderingOptions& ordering) {
   return std::make_unique<CombinedDataset>(options, ordering);
+}
+
+std::optional<Schema> describe_combined(const Options& options) {
+  Schema schema;
+  const Options data_map = options.child("data_map");
+  for (const std::string& name : data_map.keys()) {
+    const std::optional<Schema> member = describe_member(options, name);
+    if (!member) {
+      return std::nullopt;
+    }
+    add_member_keys(data_map.child(name), *member, schema);
+  }
+  return schema;
 }
 
 }  // namespace rtrain::datasets

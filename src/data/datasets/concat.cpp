@@ -38,4 +38,16 @@ SourcePtr make_concat(const Options& options, const OrderingOptions& ordering) {
   return std::make_unique<ConcatDataset>(options, ordering);
 }
 
+std::optional<Schema> describe_concat(const Options& options) {
+  std::optional<Schema> schema;
+  for (const Setting& member : options.at("datasets").items()) {
+    const std::optional<Schema> own = describe_source(member.options());
+    if (!own) {
+      return std::nullopt;
+    }
+    schema = schema ? common_schema(*schema, *own, member.where()) : *own;
+  }
+  return schema;
+}
+
 }  // namespace rtrain::datasets

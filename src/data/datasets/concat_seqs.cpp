@@ -31,10 +31,18 @@ struct Seam {
   }
 };
 
+// A key without time gets a frame from each part.
+Schema with_time_axes(Schema schema) {
+  for (auto& [key, field] : schema) {
+    field.has_time = true;
+  }
+  return schema;
+}
+
 // What stays the same in every epoch.
-struct Plan {
-  Plan(const Options& options, Schema member_schema)
-      : schema(std::move(member_schema)),
+struct JoinRules {
+  JoinRules(const Options& options, Schema member_schema)
+      : schema(with_time_axes(std::move(member_schema))),
         list_file(options.path("seq_list_file")),
         tags(read_tag_list(list_file)),
         delimiter(options.get("seq_tag_delim", ";")) {
@@ -44,9 +52,7 @@ struct Plan {
     if (const auto file = options.maybe<Path>("seq_len_file")) {
       lengths.emplace(*file);
     }
-    for (auto& [key, field] : schema) {
-      // A key without time gets a frame from each part.
-      field.has_time = true;
+    for (const auto& [key, field] : schema) {
       seams[key] = {};
     }
     const Options postfixes = options.child_or_empty("remove_in_between_postfix");
@@ -74,29 +80,29 @@ struct Plan {
 
 class ConcatSeqsCorpus final : public Corpus {
  public:
-  ConcatSeqsCorpus(std::shared_ptr<const Plan> plan, CorpusPtr member)
-      : plan_(std::move(plan)), member_(std::move(member)) {
+  ConcatSeqsCorpus(std::shared_ptr<const JoinRules> rules, CorpusPtr member)
+      : rules_(std::move(rules)), member_(std::move(member)) {
     const TagIndex index(*member_);
-    for (const std::string& tag : plan_->tags) {
+    for (const std::string& tag : rules_->tags) {
       Indices& parts = parts_.emplace_back();
-      for (const std::string_view part : split_at(tag, plan_->delimiter)) {
+      for (const std::string_view part : split_at(tag, rules_->delimiter)) {
         const std::optional<int64_t> found = index.find(std::string(part));
         if (!found) {
-          throw InputError("{}: the dataset has no sequence '{}', a part of '{}'", plan_->list_file, part, tag);
+          throw InputError("{}: the dataset has no sequence '{}', a part of '{}'", rules_->list_file, part, tag);
         }
         parts.push_back(*found);
       }
     }
   }
 
-  Schema schema() const override { return plan_->schema; }
+  Schema schema() const override { return rules_->schema; }
   int64_t size() const override { return std::ssize(parts_); }
-  std::string tag(int64_t index) const override { return plan_->tags[index]; }
+  std::string tag(int64_t index) const override { return rules_->tags[index]; }
 
   double sort_key(int64_t index) const override {
     double sum = 0;
     for (const int64_t part : parts_[index]) {
-      sum += plan_->lengths ? plan_->lengths->of(member_->tag(part)) : member_->sort_key(part);
+      sum += rules_->lengths ? rules_->lengths->of(member_->tag(part)) : member_->sort_key(part);
     }
     return sum;
   }
@@ -108,7 +114,7 @@ class ConcatSeqsCorpus final : public Corpus {
       parts.push_back(member_->get(part, own));
     }
     Example example{tag(index), {}};
-    for (const auto& entry : plan_->seams) {
+    for (const auto& entry : rules_->seams) {
       example.data.emplace(entry.first, join(parts, entry.first, entry.second));
     }
     return example;
@@ -125,7 +131,7 @@ class ConcatSeqsCorpus final : public Corpus {
     return Array::concatenate(pieces);
   }
 
-  std::shared_ptr<const Plan> plan_;
+  std::shared_ptr<const JoinRules> rules_;
   CorpusPtr member_;
   std::vector<Indices> parts_;
 };
@@ -134,26 +140,26 @@ class ConcatSeqsDataset final : public Source {
  public:
   ConcatSeqsDataset(const Options& options, const OrderingOptions& ordering)
       : member_(make_source(options.child("dataset"), ordering.for_members())),
-        plan_(std::make_shared<Plan>(options, member_->schema())),
+        rules_(std::make_shared<JoinRules>(options, member_->schema())),
         ordering_(ordering) {
     // A missing tag should show at once.
     ConcatSeqsDataset::corpus(1);
   }
 
-  Schema schema() const override { return plan_->schema; }
+  Schema schema() const override { return rules_->schema; }
 
   CorpusPtr corpus(int64_t epoch) override {
     const CorpusPtr member = member_->corpus(epoch);
-    return cache_.get({member}, [&] { return std::make_shared<ConcatSeqsCorpus>(plan_, member); });
+    return cache_.get({member}, [&] { return std::make_shared<ConcatSeqsCorpus>(rules_, member); });
   }
 
   Indices order(int64_t epoch, Shard worker) override {
-    return ordering_.apply(all_indices(std::ssize(plan_->tags)), *corpus(epoch), epoch, worker);
+    return ordering_.apply(all_indices(std::ssize(rules_->tags)), *corpus(epoch), epoch, worker);
   }
 
  private:
   SourcePtr member_;
-  std::shared_ptr<const Plan> plan_;
+  std::shared_ptr<const JoinRules> rules_;
   Ordering ordering_;
   CorpusCache cache_;
 };
@@ -162,6 +168,11 @@ class ConcatSeqsDataset final : public Source {
 
 SourcePtr make_concat_seqs(const Options& options, const OrderingOptions& ordering) {
   return std::make_unique<ConcatSeqsDataset>(options, ordering);
+}
+
+std::optional<Schema> describe_concat_seqs(const Options& options) {
+  const std::optional<Schema> member = describe_source(options.child("dataset"));
+  return member ? std::optional(with_time_axes(*member)) : std::nullopt;
 }
 
 }  // namespace rtrain::datasets

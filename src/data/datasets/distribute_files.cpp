@@ -115,4 +115,13 @@ SourcePtr make_distribute_files(const Options& options, const OrderingOptions& o
   return std::make_unique<DistributeFilesDataset>(options, ordering);
 }
 
+std::optional<Schema> describe_distribute_files(const Options& options) {
+  try {
+    return describe_source(options.child("dataset"));
+  } catch (const InputError&) {
+    // The template may take its vocabulary from the files, whose names are filled in only on opening.
+    return std::nullopt;
+  }
+}
+
 }  // namespace rtrain::datasets

@@ -16,6 +16,12 @@ void accept_only_null(const Options& options, std::string_view key, std::string_
   }
 }
 
+Schema line_schema(const VocabularyPtr& vocab) {
+  Field field = Field::labels(vocab);
+  field.trims_text = true;
+  return {{"data", field}};
+}
+
 class LmCorpus final : public Corpus {
  public:
   explicit LmCorpus(const Options& options)
@@ -48,12 +54,7 @@ class LmCorpus final : public Corpus {
     }
   }
 
-  Schema schema() const override {
-    Field field = Field::labels(vocab_);
-    field.trims_text = true;
-    return {{"data", field}};
-  }
-
+  Schema schema() const override { return line_schema(vocab_); }
   int64_t size() const override { return std::ssize(lines_); }
   std::string tag(int64_t index) const override {
     return tags_.empty() ? tag_prefix_ + std::to_string(index) : tags_[index];
@@ -90,6 +91,10 @@ class LmCorpus final : public Corpus {
 
 SourcePtr make_lm(const Options& options, const OrderingOptions& ordering) {
   return make_ordered(std::make_shared<LmCorpus>(options), ordering);
+}
+
+std::optional<Schema> describe_lm(const Options& options) {
+  return line_schema(read_vocabulary(options.child("orth_vocab")));
 }
 
 }  // namespace rtrain::datasets

@@ -56,15 +56,19 @@ class EntryReader {
   bool needs_text_;
 };
 
+RecordingParts read_manifest_options(const Options& options) {
+  const std::optional<Setting> targets = options.find("targets");
+  return {.audio = read_audio_reader(options.child_or_empty("audio")),
+          .targets = targets ? read_vocabulary(targets->options()) : nullptr};
+}
+
 }  // namespace
 
 SourcePtr make_manifest(const Options& options, const OrderingOptions& ordering) {
-  const std::optional<Setting> targets = options.find("targets");
-  RecordingParts parts{.audio = std::make_shared<AudioReader>(options.child_or_empty("audio")),
-                       .targets = targets ? make_vocabulary(targets->options()) : nullptr,
-                       .origins = read_files(options, "path"),
-                       .decode = [](const Recording& recording) { return read_audio(recording.file); }};
-  const EntryReader reader(options, targets.has_value());
+  RecordingParts parts = read_manifest_options(options);
+  parts.origins = read_files(options, "path");
+  parts.decode = [](const Recording& recording) { return read_audio(recording.file); };
+  const EntryReader reader(options, parts.targets != nullptr);
   for (size_t origin = 0; origin < parts.origins.size(); ++origin) {
     const LineFile lines(parts.origins[origin]);
     const Path folder = lines.path().parent_path();
@@ -80,5 +84,7 @@ SourcePtr make_manifest(const Options& options, const OrderingOptions& ordering)
   }
   return make_ordered(make_recording_corpus(std::move(parts)), ordering);
 }
+
+std::optional<Schema> describe_manifest(const Options& options) { return read_manifest_options(options).schema(); }
 
 }  // namespace rtrain::datasets

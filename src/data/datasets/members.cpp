@@ -29,4 +29,9 @@ size_t NamedMembers::index_of(const std::string& name, const Setting& place) con
   return found - names.begin();
 }
 
+std::optional<Schema> describe_member(const Options& options, const std::string& name) {
+  const std::optional<Setting> member = options.child("datasets").find(name);
+  return member ? describe_source(member->options()) : std::nullopt;
+}
+
 }  // namespace rtrain::datasets

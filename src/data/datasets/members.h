@@ -18,4 +18,7 @@ struct NamedMembers {
   std::vector<SourcePtr> sources;
 };
 
+// describe_source of one member. Nothing too if there is no such member, which opening the dataset will explain.
+std::optional<Schema> describe_member(const Options& options, const std::string& name);
+
 }  // namespace rtrain::datasets

@@ -94,16 +94,20 @@ class MetaCorpus final : public Corpus {
   mutable Lengths lead_lengths_;
 };
 
+std::vector<std::string> read_member_and_key(const Setting& setting) {
+  if (!setting.is_list() || setting.items().size() != 2) {
+    throw setting.error("must be [member, the member's key]");
+  }
+  return setting.as<std::vector<std::string>>();
+}
+
 Wiring read_wiring(const Options& options, const NamedMembers& members) {
   Wiring wiring;
   wiring.where = options.setting().where();
   const Options data_map = options.child("data_map");
   for (const std::string& key : data_map.keys()) {
     const Setting setting = data_map.at(key);
-    if (!setting.is_list() || setting.items().size() != 2) {
-      throw setting.error("must be [member, the member's key]");
-    }
-    const auto pair = setting.as<std::vector<std::string>>();
+    const std::vector<std::string> pair = read_member_and_key(setting);
     const size_t member = members.index_of(pair[0], setting);
     wiring.schema.emplace(key, member_field(members.sources[member]->schema(), pair[1], setting));
     wiring.feeds.push_back({key, member, pair[1]});
@@ -259,6 +263,20 @@ class MetaDataset final : public Source {
 
 SourcePtr make_meta(const Options& options, const OrderingOptions& ordering) {
   return std::make_unique<MetaDataset>(options, ordering);
+}
+
+std::optional<Schema> describe_meta(const Options& options) {
+  Schema schema;
+  const Options data_map = options.child("data_map");
+  for (const std::string& key : data_map.keys()) {
+    const std::vector<std::string> pair = read_member_and_key(data_map.at(key));
+    const std::optional<Schema> member = describe_member(options, pair[0]);
+    if (!member) {
+      return std::nullopt;
+    }
+    schema.emplace(key, member_field(*member, pair[1], data_map.at(key)));
+  }
+  return schema;
 }
 
 }  // namespace rtrain::datasets

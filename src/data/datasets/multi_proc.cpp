@@ -50,4 +50,6 @@ SourcePtr make_multi_proc(const Options& options, const OrderingOptions& orderin
   return std::make_unique<DedicatedWorkers>(std::move(inner), workers);
 }
 
+std::optional<Schema> describe_multi_proc(const Options& options) { return describe_source(options.child("dataset")); }
+
 }  // namespace rtrain::datasets

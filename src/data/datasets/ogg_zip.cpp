@@ -139,15 +139,19 @@ std::shared_ptr<const AudioReader> read_audio_options(const Setting& setting) {
   const Options options = setting.options();
   // Required here, because RETURNN takes its absence to mean MFCCs.
   options.at("features");
-  return std::make_shared<AudioReader>(options);
+  return read_audio_reader(options);
+}
+
+RecordingParts read_ogg_zip_options(const Options& options) {
+  const Setting targets = options.at("targets");
+  return {.audio = read_audio_options(options.at("audio")),
+          .targets = targets.is_null() ? nullptr : read_vocabulary(targets.options())};
 }
 
 }  // namespace
 
 SourcePtr make_ogg_zip(const Options& options, const OrderingOptions& ordering) {
-  const Setting targets = options.at("targets");
-  RecordingParts parts{.audio = read_audio_options(options.at("audio")),
-                       .targets = targets.is_null() ? nullptr : make_vocabulary(targets.options())};
+  RecordingParts parts = read_ogg_zip_options(options);
   const auto zips = std::make_shared<const std::vector<Zip>>(open_zips(options));
   for (const Zip& zip : *zips) {
     read_index(zip, parts.origins.size(), parts.recordings);
@@ -166,5 +170,7 @@ SourcePtr make_ogg_zip(const Options& options, const OrderingOptions& ordering) 
   };
   return make_ordered(make_recording_corpus(std::move(parts)), ordering);
 }
+
+std::optional<Schema> describe_ogg_zip(const Options& options) { return read_ogg_zip_options(options).schema(); }
 
 }  // namespace rtrain::datasets

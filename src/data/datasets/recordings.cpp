@@ -15,18 +15,7 @@ class RecordingCorpus final : public Corpus {
  public:
   explicit RecordingCorpus(RecordingParts parts) : parts_(std::move(parts)) {}
 
-  Schema schema() const override {
-    Schema schema{{"orth", {.dtype = DType::uint8, .classes = kByteValues}},
-                  {"raw", {.dtype = DType::string, .has_time = false}}};
-    if (parts_.audio) {
-      schema["data"] = {.frame_shape = {1}, .audio = parts_.audio};
-    }
-    if (parts_.targets) {
-      schema["classes"] = Field::labels(parts_.targets);
-    }
-    return schema;
-  }
-
+  Schema schema() const override { return parts_.schema(); }
   int64_t size() const override { return std::ssize(parts_.recordings); }
   std::string tag(int64_t index) const override { return parts_.recordings[index].tag; }
   double sort_key(int64_t index) const override { return std::trunc(parts_.recordings[index].seconds * 100); }
@@ -86,6 +75,18 @@ std::optional<double> find_duration(const Value& entry) {
     throw InputError("the entry's 'duration' must be a number of seconds, at least 0");
   }
   return value == nullptr ? std::nullopt : std::optional(value->as_number());
+}
+
+Schema RecordingParts::schema() const {
+  Schema result{{"orth", {.dtype = DType::uint8, .classes = kByteValues}},
+                {"raw", {.dtype = DType::string, .has_time = false}}};
+  if (audio) {
+    result["data"] = {.frame_shape = {1}, .audio = audio};
+  }
+  if (targets) {
+    result["classes"] = Field::labels(targets);
+  }
+  return result;
 }
 
 CorpusPtr make_recording_corpus(RecordingParts parts) { return std::make_shared<RecordingCorpus>(std::move(parts)); }

@@ -35,9 +35,11 @@ struct RecordingParts {
   std::vector<Path> origins{};
   std::vector<Recording> recordings{};
   std::function<Audio(const Recording&)> decode{};
+
+  // Has the keys data, classes, orth and raw, and depends only on `audio` and `targets`.
+  Schema schema() const;
 };
 
-// Has the keys data, classes, orth and raw.
 CorpusPtr make_recording_corpus(RecordingParts parts);
 
 }  // namespace rtrain::datasets

@@ -31,12 +31,26 @@ class TextPool {
   std::deque<std::string> blocks_;
 };
 
+bool items_have_scores(const Options& options) {
+  return options.choice("item_format", {"list_with_scores", "single"}, "list_with_scores") != "single";
+}
+
+Schema text_dict_schema(const VocabularyPtr& vocab, bool has_scores) {
+  if (!has_scores) {
+    return {{"data", Field::labels(vocab)}};
+  }
+  return {{"data", Field::labels(vocab)},
+          {"data_flat", Field::labels(vocab)},
+          {"data_seq_lens", {.dtype = DType::int32}},
+          {"scores", {.dtype = DType::float32}}};
+}
+
 class TextDictCorpus final : public Corpus {
  public:
   explicit TextDictCorpus(const Options& options)
       : file_(options.path("filename")),
         vocab_(make_vocabulary(options.child("vocab"))),
-        has_scores_(options.choice("item_format", {"list_with_scores", "single"}, "list_with_scores") != "single") {
+        has_scores_(items_have_scores(options)) {
     LiteralReader reader(file_);
     std::unordered_set<std::string_view> tags;
     reader.begin_dict();
@@ -53,16 +67,7 @@ class TextDictCorpus final : public Corpus {
     }
   }
 
-  Schema schema() const override {
-    if (!has_scores_) {
-      return {{"data", Field::labels(vocab_)}};
-    }
-    return {{"data", Field::labels(vocab_)},
-            {"data_flat", Field::labels(vocab_)},
-            {"data_seq_lens", {.dtype = DType::int32}},
-            {"scores", {.dtype = DType::float32}}};
-  }
-
+  Schema schema() const override { return text_dict_schema(vocab_, has_scores_); }
   int64_t size() const override { return std::ssize(items_); }
   std::string tag(int64_t index) const override { return std::string(items_[index].tag); }
 
@@ -160,6 +165,10 @@ class TextDictCorpus final : public Corpus {
 
 SourcePtr make_text_dict(const Options& options, const OrderingOptions& ordering) {
   return make_ordered(std::make_shared<TextDictCorpus>(options), ordering);
+}
+
+std::optional<Schema> describe_text_dict(const Options& options) {
+  return text_dict_schema(read_vocabulary(options.child("vocab")), items_have_scores(options));
 }
 
 }  // namespace rtrain::datasets

@@ -31,6 +31,10 @@ std::pair<double, double> read_range(const Options& options) {
   return {ends[0], ends[1]};
 }
 
+Schema window_schema(const VocabularyPtr& vocab) {
+  return {{"data", Field::labels(vocab)}, {"classes", Field::labels(vocab)}};
+}
+
 // The windows of a text at every `step` labels. With `tiled`, the last may be shorter, so that no label is left out.
 class WindowCorpus final : public Corpus {
  public:
@@ -51,7 +55,7 @@ class WindowCorpus final : public Corpus {
     size_ = std::min(until_end_is_covered, (inputs - 1) / step_ + 1);
   }
 
-  Schema schema() const override { return {{"data", Field::labels(vocab_)}, {"classes", Field::labels(vocab_)}}; }
+  Schema schema() const override { return window_schema(vocab_); }
   int64_t size() const override { return size_; }
   std::string tag(int64_t index) const override { return fmt::format("offset-{}", offset_ + index * step_); }
   double sort_key(int64_t index) const override { return double(frames(index)); }
@@ -106,6 +110,10 @@ SourcePtr make_text_windows(const Options& options, const OrderingOptions& order
     throw options.error("step", "tiles the text, but num_windows draws random offsets; keep one of them");
   }
   return std::make_unique<RandomWindows>(options, ordering.unsorted_by_default());
+}
+
+std::optional<Schema> describe_text_windows(const Options& options) {
+  return window_schema(read_vocabulary(options.child("orth_vocab")));
 }
 
 }  // namespace rtrain::datasets

@@ -62,13 +62,19 @@ Path plain_or_gzipped(const Path& plain) {
 }
 
 // `name` is source or target.
-Side read_side(const Options& options, const std::string& name, const std::string& key) {
-  const Path folder = options.path("path");
-  const VocabularyPtr words = read_word_vocabulary(folder / (name + ".vocab.pkl"), read_unknown_label(options, key));
+std::shared_ptr<const WithPostfix> read_side_vocabulary(const Options& options, const std::string& name,
+                                                        const std::string& key) {
+  const VocabularyPtr words =
+      read_word_vocabulary(options.path("path") / (name + ".vocab.pkl"), read_unknown_label(options, key));
   const std::string postfix = options.get(name + "_postfix", "");
-  return {key, LineFile(plain_or_gzipped(folder / (name + "." + options.get<std::string>("file_postfix")))),
-          located([&] { return options.where(name + "_postfix"); },
-                  [&] { return std::make_shared<WithPostfix>(words, postfix); })};
+  return located([&] { return options.where(name + "_postfix"); },
+                 [&] { return std::make_shared<WithPostfix>(words, postfix); });
+}
+
+Side read_side(const Options& options, const std::string& name, const std::string& key) {
+  std::shared_ptr<const WithPostfix> vocab = read_side_vocabulary(options, name, key);
+  const Path file = options.path("path") / (name + "." + options.get<std::string>("file_postfix"));
+  return {key, LineFile(plain_or_gzipped(file)), std::move(vocab)};
 }
 
 class TranslationCorpus final : public Corpus {
@@ -121,6 +127,14 @@ class TranslationCorpus final : public Corpus {
 
 SourcePtr make_translation(const Options& options, const OrderingOptions& ordering) {
   return make_ordered(std::make_shared<TranslationCorpus>(options), ordering);
+}
+
+std::optional<Schema> describe_translation(const Options& options) {
+  Schema schema{{"data", Field::labels(read_side_vocabulary(options, "source", "data"))}};
+  if (!options.get("source_only", false)) {
+    schema.emplace("classes", Field::labels(read_side_vocabulary(options, "target", "classes")));
+  }
+  return schema;
 }
 
 }  // namespace rtrain::datasets

@@ -121,4 +121,8 @@ SourcePtr make_variable(const Options& options, const OrderingOptions& ordering)
   return std::make_unique<VariableDataset>(options, ordering);
 }
 
+std::optional<Schema> describe_variable(const Options& options) {
+  return describe_source(read_templates(options).at(1).filled_in({{"epoch", int64_t{1}}}).options());
+}
+
 }  // namespace rtrain::datasets

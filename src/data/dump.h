@@ -5,13 +5,12 @@
 #include <string>
 
 #include "base/path.h"
-#include "config/config.h"
+#include "data/loader.h"
 
 namespace rtrain {
 
 struct DumpRequest {
-  std::string dataset = "train";
-  int64_t epoch = 1;
+  // These two go only with the formats text and jsonl.
   bool batches = false;
   bool stats = false;
   // Of sequences, or with `batches` and without `stats` of batches.
@@ -22,6 +21,6 @@ struct DumpRequest {
 };
 
 // Writes an epoch as training would get it.
-void dump_dataset(const Config& config, const DumpRequest& request);
+void dump_dataset(Dataset& dataset, const BatchingRules& rules, const LoadRequest& load, const DumpRequest& request);
 
 }  // namespace rtrain

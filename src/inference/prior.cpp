@@ -1,14 +1,13 @@
-#include <fmt/ranges.h>
+#include "inference/prior.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "base/json.h"
 #include "base/log.h"
-#include "cli/search_commands.h"
-#include "formats/output_file.h"
 #include "inference/inference.h"
 #include "ops/transfer.h"
+#include "runtime/parameters.h"
 
 namespace rtrain {
 namespace {
@@ -27,41 +26,37 @@ int64_t count_labels(const Network& network, const std::string& node) {
 
 }  // namespace
 
-void estimate_prior(const ConfigSource& source, const PriorRequest& request) {
-  Experiment experiment(source, request.dataset);
-  std::vector<double> prior(count_labels(experiment.network(), request.node));
-  const int64_t epoch =
-      experiment.load_for_inference(request.checkpoint, experiment.network().plan(false, {request.node}));
-  OutputFile output(request.output);
+std::vector<double> estimate_prior(Experiment& experiment, const CheckpointChoice& checkpoint,
+                                   const std::string& dataset, const std::string& node) {
+  std::vector<double> prior(count_labels(experiment.network(), node));
+  const int64_t epoch = load_for_inference(experiment, checkpoint, experiment.network().plan(false, {node}));
 
   CrashReporter reporter(experiment, 0);
-  const InferenceJob job{{"prior over " + request.dataset, false, {request.node}},
-                         request.dataset,
-                         experiment.catalog().get(request.dataset),
-                         experiment.settings().evaluation_batching,
+  const InferenceJob job{{"prior over " + dataset, false, {node}},
+                         dataset,
+                         experiment.catalog.get(dataset),
+                         experiment.loading.evaluate,
                          std::max<int64_t>(epoch, 1)};
   int64_t frames = 0;
   for_each_result(experiment, reporter, job, [&](const Batch& batch, const Results& results) {
-    const at::Tensor& logits = results.values.at(request.node).values;
+    const at::Tensor& logits = results.values.at(node).values;
     const Array sums = to_array(logits.softmax(1, at::kFloat).sum(0, false, at::kDouble));
     if (std::isnan(sums.values<double>()[0])) {
-      throw Error("{} gave inf or nan in the batch that starts with '{}'", request.node, batch.tags.front());
+      throw Error("{} gave inf or nan in the batch that starts with '{}'", node, batch.tags.front());
     }
     std::ranges::transform(prior, sums.values<double>(), prior.begin(), std::plus{});
     frames += logits.size(0);
     return true;
   });
   if (frames == 0) {
-    throw InputError("{} has no frames on {}, so there is nothing to average", request.node, request.dataset);
+    throw InputError("{} has no frames on {}, so there is nothing to average", node, dataset);
   }
 
   for (double& value : prior) {
     value = std::log(std::clamp(value / double(frames), kLeastProbability, 1.0));
   }
-  const bool as_json = request.output.extension() == ".json";
-  output.write(as_json ? to_json(Value::list_of(prior)) + "\n" : fmt::format("{:.8g}\n", fmt::join(prior, "\n")));
-  output.commit();
   log::info("averaged {} labels over {} frames", prior.size(), frames);
+  return prior;
 }
 
 }  // namespace rtrain

@@ -1,0 +1,63 @@
+#include <algorithm>
+#include <memory>
+
+#include "base/json.h"
+#include "cli/commands.h"
+#include "cli/shared.h"
+#include "formats/output_file.h"
+#include "inference/evaluation.h"
+#include "runtime/parameters.h"
+
+namespace rtrain::cli {
+namespace {
+
+struct EvalArguments {
+  ConfigSource config;
+  CheckpointChoice checkpoint;
+  std::string dataset = "dev";
+  std::string format;
+};
+
+std::string format_evaluation(const Evaluation& result, const EvalArguments& arguments) {
+  if (arguments.format == "json") {
+    const Value scores =
+        Value::Dict{{"losses", Value::dict_of(result.losses)}, {"metrics", Value::dict_of(result.metrics)}};
+    return to_json(scores) + "\n";
+  }
+  std::string text;
+  for (const auto& [name, value] : result.losses) {
+    text += fmt::format("{}_loss_{} {:.6g}\n", arguments.dataset, name, value);
+  }
+  for (const auto& [name, value] : result.metrics) {
+    text += fmt::format("{}_{} {:.6g}\n", arguments.dataset, name, value);
+  }
+  return text;
+}
+
+void run_eval(const EvalArguments& arguments) {
+  Experiment experiment(arguments.config, arguments.dataset);
+  reject_unknown_keys(experiment);
+  if (experiment.network().losses().empty() && experiment.scoring.metrics.empty()) {
+    throw experiment.config.root().error("losses", "there is nothing to evaluate; add `losses` or `metrics`");
+  }
+  const int64_t epoch = load_for_inference(experiment, arguments.checkpoint, experiment.evaluation_plan());
+  CrashReporter reporter(experiment, 0);
+  const Ranks alone({}, experiment.model().device().get());
+  const Evaluation result =
+      *evaluate(experiment, reporter, alone, arguments.dataset, std::max<int64_t>(epoch, 1), 0, [] { return false; });
+  write_file("", format_evaluation(result, arguments));
+}
+
+}  // namespace
+
+void add_eval_command(Command program) {
+  const auto arguments = std::make_shared<EvalArguments>();
+  const Command command =
+      add_config_command(program, "eval", "Print the losses and metrics on a dataset", arguments->config);
+  add_checkpoint_choice(command, arguments->checkpoint);
+  add_dataset(command, arguments->dataset);
+  add_format(command, arguments->format, {"text", "json"});
+  command.on_run([arguments] { run_eval(*arguments); });
+}
+
+}  // namespace rtrain::cli

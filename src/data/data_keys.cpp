@@ -1,0 +1,87 @@
+#include "data/data_keys.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/log.h"
+
+namespace rtrain {
+
+DataKeys::DataKeys(Catalog& catalog, std::optional<std::string> dataset)
+    : catalog_(catalog), dataset_(std::move(dataset)) {
+  const std::vector<std::string> names = catalog.names();
+  untried_.assign(names.begin(), names.end());
+  // `train` is the slowest to open, so it comes last.
+  std::ranges::stable_partition(untried_, [](const std::string& name) { return name != "train"; });
+  if (dataset_ && dataset_->empty()) {
+    dataset_ = names.empty() ? std::nullopt : std::optional(untried_.front());
+  }
+  if (dataset_) {
+    std::erase(untried_, *dataset_);
+    untried_.push_front(*dataset_);
+  }
+}
+
+void DataKeys::find_first() {
+  if (dataset_) {
+    add(catalog_.get(*dataset_).schema(), *dataset_);
+  } else if (catalog_.names().empty()) {
+    for (const std::string& key : catalog_.extern_data().keys()) {
+      add({{key, catalog_.extern_data().declared(key)}}, "extern_data");
+    }
+  } else {
+    find("data");
+  }
+}
+
+const Field* DataKeys::find(const std::string& key) {
+  // A dataset whose own options use dim(KEY) would otherwise be opened again and again.
+  if (!known_.contains(key) && !std::exchange(searching_, true)) {
+    try {
+      search(key);
+    } catch (...) {
+      searching_ = false;
+      throw;
+    }
+    searching_ = false;
+  }
+  return known_.contains(key) ? &known_.at(key) : nullptr;
+}
+
+void DataKeys::search(const std::string& key) {
+  while (!known_.contains(key) && !untried_.empty() && try_dataset(untried_.front(), key)) {
+    untried_.pop_front();
+  }
+  if (!known_.contains(key) && catalog_.extern_data().can_declare(key)) {
+    add({{key, catalog_.extern_data().declared(key)}}, "extern_data");
+  }
+}
+
+bool DataKeys::try_dataset(const std::string& name, const std::string& key) {
+  if (const std::optional<Schema> schema = name == dataset_ ? catalog_.get(name).schema() : catalog_.describe(name)) {
+    add(*schema, name);
+    return true;
+  }
+  if (catalog_.extern_data().has_reader(key)) {
+    return false;
+  }
+  try {
+    add(catalog_.get(name).schema(), name);
+    return true;
+  } catch (const InputError& error) {
+    if (!catalog_.extern_data().can_declare(key)) {
+      throw;
+    }
+    log::warning("{}; taking the data key '{}' from extern_data alone", error.what(), key);
+    return false;
+  }
+}
+
+void DataKeys::add(const Schema& schema, const std::string& origin) {
+  for (const auto& [key, field] : schema) {
+    known_.emplace(key, field);
+    origins_.emplace(key, origin);
+  }
+}
+
+}  // namespace rtrain

@@ -1,0 +1,58 @@
+#include "runtime/scoring.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "graph/network.h"
+
+namespace rtrain {
+namespace {
+
+std::vector<std::string> read_scored_datasets(const Options& root, std::vector<std::string> datasets) {
+  std::erase(datasets, "train");
+  if (!root.find("score_datasets")) {
+    return datasets;
+  }
+  std::vector<std::string> chosen = root.strings("score_datasets");
+  for (const std::string& name : chosen) {
+    if (std::ranges::count(datasets, name) == 0) {
+      throw root.error("score_datasets", "'{}' is not among the evaluation sets {}", name, datasets);
+    }
+  }
+  return chosen;
+}
+
+}  // namespace
+
+Scoring Scoring::read(const Options& root, const std::vector<std::string>& datasets) {
+  Scoring scoring{.metrics = read_metrics(root),
+                  .datasets = read_scored_datasets(root, datasets),
+                  .ranking = {root.get("learning_rate_control_error_measure", ""), {}},
+                  .exp_losses = root.get("calculate_exp_loss", false)};
+  for (const Metric& metric : scoring.metrics) {
+    for (const std::string& dataset : datasets) {
+      if (metric.measure->higher_is_better()) {
+        scoring.ranking.higher_is_better.insert(dataset + "_" + metric.name);
+      }
+    }
+  }
+  return scoring;
+}
+
+Scores Scoring::mean_losses(const std::vector<LossInfo>& losses, std::span<const double> sums,
+                            std::span<const double> counts) const {
+  Scores means;
+  for (size_t i = 0; i < sums.size(); ++i) {
+    if (counts[i] > 0) {
+      means[losses[i].name] = sums[i] / counts[i];
+      if (exp_losses && !losses[i].as_error) {
+        means[losses[i].name + ":exp"] = std::exp(sums[i] / counts[i]);
+      }
+    }
+  }
+  return means;
+}
+
+}  // namespace rtrain

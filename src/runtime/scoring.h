@@ -1,0 +1,32 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "config/options.h"
+#include "metrics/text_metrics.h"
+#include "runlog/history.h"
+
+namespace rtrain {
+
+struct LossInfo;
+
+// The top-level options that say which scores a model gets, and which of them count.
+struct Scoring {
+  // `datasets` are the names of the config's datasets.
+  static Scoring read(const Options& root, const std::vector<std::string>& datasets);
+
+  // The values that are reported for each loss's sum and count. A loss that counted nothing is left out.
+  Scores mean_losses(const std::vector<LossInfo>& losses, std::span<const double> sums,
+                     std::span<const double> counts) const;
+
+  std::vector<Metric> metrics;
+  // The evaluation sets that are scored after each epoch.
+  std::vector<std::string> datasets;
+  Ranking ranking;
+  // Whether each loss is also reported as its exponential, which for cross entropy is the perplexity.
+  bool exp_losses = false;
+};
+
+}  // namespace rtrain
