@@ -126,6 +126,9 @@ void Optimizer::update(const std::vector<at::Tensor>& gradients, double rate, co
     for (const size_t i : group.members) {
       if (gradients[i].defined()) {
         const NamedParameter& named = parameters_[i];
+        // Fused kernels, such as LibTorch's SGD, change a tensor without counting up its version, so the parameter
+        // would not notice that its packed and bfloat16 copies are out of date.
+        named.parameter->drop_copies();
         update.parameters.push_back(named.parameter->value);
         update.gradients.push_back(gradients[i]);
         update.states.push_back(&states_[i]);

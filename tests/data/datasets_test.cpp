@@ -4,6 +4,7 @@
 #include <set>
 
 #include "data/hdf_example_writer.h"
+#include "data/input_dataset.h"
 #include "data/statistics.h"
 #include "data/workspace.h"
 #include "formats/support.h"

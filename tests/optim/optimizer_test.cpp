@@ -50,6 +50,17 @@ TEST_CASE("a held-back update changes no weight") {
              test::CloseTo(at::tensor({1.0F, -2.0F, 0.5F, 3.0F, 0.25F, -1.0F}), 0));
 }
 
+TEST_CASE("no update leaves a parameter with an old copy of its values") {
+  const std::string name = GENERATE("sgd", "adam", "radam", "lion", "muon");
+  Parameter weight{.shape = {3, 2}, .value = at::full({3, 2}, 1.0F)};
+  Optimizer optimizer(*OptimizerSettings::read(Config::parse("optimizer: " + name).root()),
+                      {{"out.weight", {}, "out", "linear", &weight}});
+  const at::Tensor before = weight.cast(at::kBFloat16).clone();
+  optimizer.update({at::full({3, 2}, 1.0F)}, 0.5, at::full({}, 1.0F), at::full({}, 0.0F));
+  CHECK_FALSE(weight.cast(at::kBFloat16).equal(before));
+  CHECK(weight.cast(at::kBFloat16).equal(weight.value.to(at::kBFloat16)));
+}
+
 TEST_CASE("an optimizer class can be added under a name that is free, and named in any letter case") {
   const auto lion = [](const Options&) { return make_update_rule(Config::parse("class: lion").root()); };
   Registry::global().add<OptimizerClass>("mine", lion);
