@@ -53,7 +53,11 @@ class DirectWorker {
     for (int64_t first = task_.window.first_key(first_position_); first < end; first += kKeysPerBlock) {
       const int64_t count = std::min(kKeysPerBlock, end - first);
       locate_block(task_.key_offsets[sequence] + first, count);
+      prefetch_head(first_kv_head, count);
       for (int64_t kv_head = first_kv_head; kv_head < end_kv_head; ++kv_head) {
+        if (kv_head + 1 < end_kv_head) {
+          prefetch_head(kv_head + 1, count);
+        }
         attend_to_block(kv_head, first, count);
       }
     }
@@ -118,6 +122,18 @@ class DirectWorker {
     std::fill_n(keys_ + count, kLanes, keys_[count - 1]);
     key_head_stride_ = task_.key(rows_, first).head_stride;
     value_head_stride_ = task_.value(rows_, first).head_stride;
+  }
+
+  // The weights have pushed these rows out of the cache since the last step, and they lie too far apart for the
+  // processor to foresee.
+  void prefetch_head(int64_t kv_head, int64_t count) const {
+    constexpr int64_t kFeaturesPerLine = Bfloat16 ? 32 : 16;
+    for (int64_t j = 0; j < count; ++j) {
+      for (int64_t c = 0; c < size_; c += kFeaturesPerLine) {
+        __builtin_prefetch((Floats(keys_[j], Bfloat16) + (kv_head * key_head_stride_ + c)).data);
+        __builtin_prefetch((Floats(values_[j], Bfloat16) + (kv_head * value_head_stride_ + c)).data);
+      }
+    }
   }
 
   // The block is `count` keys from position `first` on.

@@ -113,10 +113,12 @@ RTRAIN_INLINE void multiply_in_tiles(const Kernel& kernel, const PackedWeights& 
   const int64_t tiles = ceil_div(rows, Kernel::kRows);
   const int64_t unit = tiles == 1 || Kernel::kSums > Kernel::kRows ? 4 : 1;
   const int64_t strips = round_up(std::max<int64_t>(kBytesAtOnce / weights.strip_bytes(), 1), unit);
+  // The processor follows four streams by itself, and faster without help.
+  const bool reads_four_strips = rows <= Kernel::kSums / 4;
   for (int64_t strip = first_strip; strip < end; strip += strips) {
     const int64_t next = std::min(strip + strips, end);
     WeightPrefetch prefetch{weights.lines + next * weights.strip_bytes(),
-                            next == end ? 0 : ceil_div(PackedWeights::kLineBytes, tiles)};
+                            next == end || reads_four_strips ? 0 : ceil_div(PackedWeights::kLineBytes, tiles)};
     for (int64_t tile = 0; tile < tiles; ++tile) {
       const int64_t begin = rows * tile / tiles;
       multiply_tile_row(kernel, first_row + begin, rows * (tile + 1) / tiles - begin, strip, next, prefetch);
@@ -130,16 +132,20 @@ void for_each_packed_block(const PackedProduct& product, int64_t row_bytes, cons
   constexpr int64_t kBytesOfRows = 256 << 10;
   constexpr int64_t kLeastRows = 48;
   constexpr int64_t kStripColumns = PackedWeights::kStripColumns;
+  // Sharing by columns makes each thread fetch all rows, half of them from the other core, and perhaps round them.
+  constexpr Extent kOverhead{8, 32};
   const int64_t most_rows = std::max(kBytesOfRows / row_bytes, kLeastRows);
-  for_each_share({product.rows, product.weights.columns}, product.weights.depth, {1, 4 * kStripColumns},
-                 [&](int64_t row, int64_t height, int64_t column, int64_t width) {
-                   const int64_t blocks = ceil_div(height, most_rows);
-                   for (int64_t block = 0; block < blocks; ++block) {
-                     const int64_t begin = height * block / blocks;
-                     body(row + begin, height * (block + 1) / blocks - begin, column / kStripColumns,
-                          ceil_div(column + width, kStripColumns));
-                   }
-                 });
+  for_each_share(
+      {product.rows, product.weights.columns}, product.weights.depth, {1, 4 * kStripColumns},
+      [&](int64_t row, int64_t height, int64_t column, int64_t width) {
+        const int64_t blocks = ceil_div(height, most_rows);
+        for (int64_t block = 0; block < blocks; ++block) {
+          const int64_t begin = height * block / blocks;
+          body(row + begin, height * (block + 1) / blocks - begin, column / kStripColumns,
+               ceil_div(column + width, kStripColumns));
+        }
+      },
+      kOverhead);
 }
 
 void multiply_int8(const PackedProduct& product);

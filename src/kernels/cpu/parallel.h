@@ -11,7 +11,7 @@
 namespace rtrain::kernels {
 
 // A grain that makes waking a thread worthwhile, for rows of `columns` elements.
-constexpr int64_t rows_per_task(int64_t columns) { return 1 + 8192 / (columns + 1); }
+constexpr int64_t rows_per_task(int64_t columns) { return 1 + 2048 / (columns + 1); }
 
 // Into how many parts `size` items are cut, each of at least `grain`: at most one a thread, and at least one.
 int64_t count_parts(int64_t size, int64_t grain);
