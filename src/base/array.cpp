@@ -139,11 +139,11 @@ Array Array::cast(DType dtype) const {
     return *this;
   }
   if (dtype_ == DType::float16 || dtype_ == DType::bfloat16) {
-    Array wide(DType::float32, shape_);
+    Array floats(DType::float32, shape_);
     const auto* bits = static_cast<const uint16_t*>(data());
-    std::transform(bits, bits + size(), wide.values<float>().begin(),
+    std::transform(bits, bits + size(), floats.values<float>().begin(),
                    dtype_ == DType::float16 ? from_float16 : from_bfloat16);
-    return wide.cast(dtype);
+    return floats.cast(dtype);
   }
   Array result(dtype, shape_);
   with_number_type(dtype_, [&]<typename From>(From*) {

@@ -36,8 +36,8 @@ class Printer {
       print_string(value.as_string());
     } else if (value.is_array()) {
       const DType dtype = value.as_array().dtype();
-      const bool narrow = dtype == DType::float16 || dtype == DType::bfloat16;
-      const Array array = value.as_array().cast(is_integer(dtype) ? DType::int64 : narrow ? DType::float32 : dtype);
+      const bool is_16_bit = dtype == DType::float16 || dtype == DType::bfloat16;
+      const Array array = value.as_array().cast(is_integer(dtype) ? DType::int64 : is_16_bit ? DType::float32 : dtype);
       int64_t next = 0;
       print_axis(array, 0, next);
     } else if (value.is_list()) {

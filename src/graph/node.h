@@ -85,7 +85,7 @@ class NodeBuilder {
   // For a Decoder: the same as dense_sequence_input, and a search that borrows this node gets that input as well.
   virtual Spec memory_input(std::string_view key) = 0;
 
-  // Only looks: the value is not computed for this node.
+  // Gives the spec without making the value an input, so it is not computed for this node.
   virtual Spec peek(const Setting& reference) = 0;
   // Another node's module, for its parameters and methods. Its output is not computed for this node.
   virtual const Node& borrow(const Setting& reference) = 0;

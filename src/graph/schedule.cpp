@@ -24,7 +24,7 @@ Schedule::Schedule(const Graph& graph, bool with_losses, const std::vector<std::
   for (const Step& step : steps_) {
     nodes_.insert(step.vertex->name());
   }
-  // A lender may borrow too, from a node that stands before it.
+  // A borrowed node may itself borrow from an earlier one, so go backwards.
   for (auto vertex = graph.vertices().rbegin(); vertex != graph.vertices().rend(); ++vertex) {
     if (nodes_.contains(vertex->name())) {
       for (const Vertex* lender : vertex->borrowed) {

@@ -12,7 +12,7 @@ namespace rtrain {
 
 // What is known of a value before any data flows.
 struct Spec {
-  // At run time floats are float32 or the narrow type of mixed precision, and integers are int64.
+  // At run time floats are float32 or the 16-bit type of mixed precision, and integers are int64.
   enum class Kind { real, integer, boolean };
 
   // What a search adds to its labels. See search/hypotheses.h.

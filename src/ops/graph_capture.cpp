@@ -27,12 +27,12 @@ class CudaCapture {
     warm_up(stages);
     // During a capture the allocator cannot give its idle blocks back to make room.
     c10::cuda::CUDACachingAllocator::emptyCache();
-    std::vector<Work> plays;
+    std::vector<Work> replays;
     for (const Work& stage : stages) {
-      plays.emplace_back([graph = capture(stage)] { graph->replay(); });
+      replays.emplace_back([graph = capture(stage)] { graph->replay(); });
     }
     c10::cuda::device_synchronize();
-    return plays;
+    return replays;
   }
 
  private:

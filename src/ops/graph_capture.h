@@ -9,13 +9,12 @@ namespace rtrain::ops {
 
 using Work = std::function<void()>;
 
-// Runs the stages once in order, so that they make whatever they keep, and then records their work on the device.
-// Gives a function for each that repeats this work on the same memory, without running the stage's code. Recordings of
-// one capture share their scratch memory, so all stages of one must be played before another starts. If it throws,
-// none of its recordings may be played again.
+// Captures each stage as a graph, and gives a function for each that replays it: the same kernels on the same memory,
+// without the stage's host code. The stages first run once as a warm-up. The graphs of one GraphCapture share a memory
+// pool, so replay all stages of one call before those of another. After an exception, replay none of its graphs.
 using GraphCapture = std::function<std::vector<Work>(const std::vector<Work>& stages)>;
 
-// Records CUDA graphs, and leaves the device's random generator as it was.
+// Captures CUDA graphs, and leaves the device's random generator as it was.
 GraphCapture cuda_graph_capture(c10::Device device);
 
 }  // namespace rtrain::ops

@@ -30,7 +30,8 @@ class Layout {
 
   // For a batch that is filled up to a bucket: max_length() is `longest`, whatever the lengths.
   static std::shared_ptr<Layout> make_filled(Lengths lengths, int64_t longest, at::Device device);
-  // To others with the same size() and rows(). The indices change in place, where a recorded graph reads them.
+  // The new lengths must give the same size() and rows(). The indices change in place, where a captured graph reads
+  // them.
   void change_lengths(Lengths lengths);
 
   // The same sequences, with the same owners, at other lengths.

@@ -61,13 +61,13 @@ LogMel::LogMel(const Settings& settings)
 
 Sequences LogMel::operator()(const Sequences& samples) const {
   const LayoutPtr layout = layout_after(samples.layout, frames_);
-  const at::Tensor wide = at_least_float32(samples.values);
+  const at::Tensor waveform = at_least_float32(samples.values);
   if (layout->rows() == 0) {
-    return {wide.narrow(0, 0, 0).reshape({0, filters_.shape()[1]}), layout};
+    return {waveform.narrow(0, 0, 0).reshape({0, filters_.shape()[1]}), layout};
   }
   const bool suits_kernel = fft_size_ >= 4 && std::has_single_bit(static_cast<uint64_t>(fft_size_));
-  const bool is_fast = suits_kernel && takes_fast_path(wide) && !needs_gradient({wide});
-  return {is_fast ? fast(wide.contiguous(), *samples.layout) : plain(wide, *samples.layout), layout};
+  const bool is_fast = suits_kernel && takes_fast_path(waveform) && !needs_gradient({waveform});
+  return {is_fast ? fast(waveform.contiguous(), *samples.layout) : plain(waveform, *samples.layout), layout};
 }
 
 std::vector<int64_t> LogMel::frame_starts(const Layout& samples) const {

@@ -203,7 +203,7 @@ TEST_CASE("a value is freed after its last use") {
   CHECK(watcher.owners_before.at("c") == 1);
 }
 
-TEST_CASE("a narrow weight is cast once, and passes gradients on even if it was first used without") {
+TEST_CASE("a weight in bfloat16 is cast once, and passes gradients on even if it was first used without") {
   const test::TestNetwork net = from_nodes("a: {class: linear, from: data, out_dim: 2}");
   const Parameter& parameter = *net->parameters().at(0).parameter;
   Context context;
@@ -212,10 +212,10 @@ TEST_CASE("a narrow weight is cast once, and passes gradients on even if it was 
     const c10::NoGradGuard only_reported;
     context.weight(parameter);
   }
-  const at::Tensor narrow = context.weight(parameter);
+  const at::Tensor copy = context.weight(parameter);
 
-  CHECK(narrow.requires_grad());
-  CHECK(narrow.is_same(context.weight(parameter)));
+  CHECK(copy.requires_grad());
+  CHECK(copy.is_same(context.weight(parameter)));
 }
 
 TEST_CASE("after a failure the context names the innermost module") {

@@ -183,12 +183,12 @@ TEST_CASE("a Conformer gives the same on every path, and its last layer is its o
   CHECK(fast.layout->lengths() == Lengths{12, 0, 1, 0, 5});
   CHECK_THAT(net.run(audio, "out.layers.1", training()), test::CloseTo(fast));
 
-  Context narrow = training();
-  narrow.compute_type = at::kBFloat16;
-  const auto check_narrow = [&] { CHECK_THAT(net.run(audio, "out", narrow), test::CloseTo(fast, 0.15)); };
-  check_narrow();
+  Context in_bfloat16 = training();
+  in_bfloat16.compute_type = at::kBFloat16;
+  const auto check_bfloat16 = [&] { CHECK_THAT(net.run(audio, "out", in_bfloat16), test::CloseTo(fast, 0.15)); };
+  check_bfloat16();
   const ops::PlainPaths plain;
-  check_narrow();
+  check_bfloat16();
   CHECK_THAT(net.run(audio, "out", training()), test::CloseTo(fast, 1e-4));
 }
 

@@ -89,10 +89,11 @@ void check_against_plain(const Operation& operation, const Tensors& inputs, size
     check_close({operation(inputs)}, {fast[0]}, 0);
   }
   INFO("in bfloat16");
-  const Tensors narrow = with_first_as(at::kBFloat16, bfloat16_inputs, inputs);
-  const Tensors narrow_fast = result_and_gradients(operation, narrow);
-  check_close(narrow_fast, on_plain_paths(operation, with_first_as(at::kFloat, bfloat16_inputs, narrow)), 0.03);
-  CHECK(narrow_fast[0].scalar_type() == on_plain_paths(operation, narrow)[0].scalar_type());
+  const Tensors in_bfloat16 = with_first_as(at::kBFloat16, bfloat16_inputs, inputs);
+  const Tensors fast_in_bfloat16 = result_and_gradients(operation, in_bfloat16);
+  check_close(fast_in_bfloat16, on_plain_paths(operation, with_first_as(at::kFloat, bfloat16_inputs, in_bfloat16)),
+              0.03);
+  CHECK(fast_in_bfloat16[0].scalar_type() == on_plain_paths(operation, in_bfloat16)[0].scalar_type());
 }
 
 Threads::Threads(int count) : previous_(at::get_num_threads()) { omp_set_num_threads(count); }

@@ -124,9 +124,10 @@ TEST_CASE("the output layer fused with cross entropy matches the two apart") {
 
   INFO("in float64, which takes the path of other devices");
   const Tensors expected = result_and_gradients(fused, inputs);
-  const Tensors wide = result_and_gradients(fused, {inputs[0].to(at::kDouble), inputs[1].to(at::kDouble), inputs[2]});
-  for (size_t i = 0; i < wide.size(); ++i) {
-    CHECK(relative_error(wide[i], expected[i]) < 2e-5);
+  const Tensors in_double =
+      result_and_gradients(fused, {inputs[0].to(at::kDouble), inputs[1].to(at::kDouble), inputs[2]});
+  for (size_t i = 0; i < in_double.size(); ++i) {
+    CHECK(relative_error(in_double[i], expected[i]) < 2e-5);
   }
 }
 

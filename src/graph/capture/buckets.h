@@ -6,7 +6,7 @@
 
 #include "base/array.h"
 
-// A recorded graph serves one set of tensor sizes, so batches are filled up with made-up sequences to one of a few.
+// A captured graph serves one set of tensor sizes, so batches are filled up with made-up sequences to one of a few.
 namespace rtrain {
 
 // The sizes of a filled-up batch, which may have several time axes with the same sequences.

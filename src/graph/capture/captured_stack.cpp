@@ -26,7 +26,7 @@ void fill(const at::Tensor& buffer, const at::Tensor& values) {
   buffer.narrow(0, rows, buffer.size(0) - rows).zero_();
 }
 
-// The next play overwrites the originals. Tensors of one type take only a few launches.
+// The next replay overwrites the originals. Tensors of one type take only a few launches.
 Tensors copies_of(const Tensors& tensors) { return tensors.empty() ? tensors : at::_foreach_mul(tensors, 1); }
 
 }  // namespace
@@ -56,7 +56,7 @@ CapturedStack::CapturedStack(const Module& node, const Stack& stack, Bucket buck
   real_rows_ = buffers.get("real rows", inputs_[0].new_empty({1, 1}, at::kFloat), bucket_.axes[0].rows);
   load(inputs);
 
-  // The real tensors belong to the step's own autograd graph, whose streams and hooks must stay out of a recording.
+  // The real tensors belong to the step's own autograd graph, whose streams and hooks must stay out of a graph.
   Tensors leaves;
   at::Tensor result;
   const auto forward = [&] {
@@ -72,9 +72,9 @@ CapturedStack::CapturedStack(const Module& node, const Stack& stack, Bucket buck
   const auto backward = [&] { run_backward(std::exchange(result, {}), leaves, buffers); };
   const bool trains = std::ranges::any_of(inputs, [](const Sequences& x) { return x.values.requires_grad(); }) ||
                       std::ranges::any_of(parameters_, [](const Parameter* x) { return x->value.requires_grad(); });
-  const std::vector<ops::Work> plays = trains ? capture({forward, backward}) : capture({forward});
-  forward_ = plays.front();
-  backward_ = trains ? plays.back() : nullptr;
+  const std::vector<ops::Work> replays = trains ? capture({forward, backward}) : capture({forward});
+  forward_ = replays.front();
+  backward_ = trains ? replays.back() : nullptr;
   gradients_.resize(leaves.size());
 }
 
@@ -89,7 +89,7 @@ void CapturedStack::load(const Inputs& inputs) {
 
 at::Tensor CapturedStack::run_forward(const Stack& stack, const Tensors& leaves, const Context& outer,
                                       StaticBuffers& buffers) {
-  // The stack casts these anew, so the casts are recorded too.
+  // The stack casts these anew, so the casts are captured too.
   Tensors weights(leaves.begin() + std::ssize(inputs_), leaves.end());
   const auto swap_weights = [&] {
     for (size_t i = 0; i < parameters_.size(); ++i) {
@@ -153,7 +153,7 @@ void CapturedStack::run_backward(const at::Tensor& result, const Tensors& leaves
   }
 }
 
-Outputs CapturedStack::play(const Inputs& inputs, Context& context) {
+Outputs CapturedStack::replay(const Inputs& inputs, Context& context) {
   load(inputs);
   Tensors trained(gradients_.size());
   std::vector<int64_t> input_rows;
@@ -167,10 +167,11 @@ Outputs CapturedStack::play(const Inputs& inputs, Context& context) {
   }
   const at::Tensor result = ops::differentiable(trained, [&]() -> ops::ForwardResult {
     forward_();
-    return {
-        result_.narrow(0, 0, input_rows[0]).clone(),
-        {},
-        [this, input_rows](const at::Tensor& gradient, const Tensors&) { return play_backward(gradient, input_rows); }};
+    return {result_.narrow(0, 0, input_rows[0]).clone(),
+            {},
+            [this, input_rows](const at::Tensor& gradient, const Tensors&) {
+              return replay_backward(gradient, input_rows);
+            }};
   });
 
   Tensors targets;
@@ -191,7 +192,7 @@ Outputs CapturedStack::play(const Inputs& inputs, Context& context) {
   return outputs;
 }
 
-Tensors CapturedStack::play_backward(const at::Tensor& gradient, const std::vector<int64_t>& input_rows) const {
+Tensors CapturedStack::replay_backward(const at::Tensor& gradient, const std::vector<int64_t>& input_rows) const {
   fill(result_gradient_, gradient);
   backward_();
   Tensors gradients(gradients_.size()), of_parameters;

@@ -11,7 +11,8 @@
 
 namespace rtrain {
 
-// The tensors through which one node's recordings take and give values. Buckets of about one size share them.
+// A graph reads and writes fixed addresses, so its inputs and outputs are copied through these tensors. Buckets of
+// about the same size share them.
 class StaticBuffers {
  public:
   // The same memory for the same name and shape.
@@ -30,14 +31,14 @@ class CapturedStack {
   CapturedStack(const CapturedStack&) = delete;
   CapturedStack& operator=(const CapturedStack&) = delete;
 
-  // The backward pass must come before the node's next play, or not at all.
-  Outputs play(const Inputs& inputs, Context& context);
+  // The backward pass must come before the node's next replay, or not at all.
+  Outputs replay(const Inputs& inputs, Context& context);
 
  private:
   void load(const Inputs& inputs);
   at::Tensor run_forward(const Stack& stack, const ops::Tensors& leaves, const Context& outer, StaticBuffers& buffers);
   void run_backward(const at::Tensor& result, const ops::Tensors& leaves, StaticBuffers& buffers);
-  ops::Tensors play_backward(const at::Tensor& gradient, const std::vector<int64_t>& input_rows) const;
+  ops::Tensors replay_backward(const at::Tensor& gradient, const std::vector<int64_t>& input_rows) const;
 
   Bucket bucket_;
   std::vector<Parameter*> parameters_;

@@ -14,7 +14,7 @@ at::Tensor with_zero_rows(const at::Tensor& x, int64_t rows) {
   return at::constant_pad_nd(x, {0, 0, 0, rows - x.size(0)});
 }
 
-// What a recording would compute, dropout masks included, by the stack's own code.
+// What a graph would compute, dropout masks included, by the stack's own code.
 Outputs run_filled(const Stack& stack, const Bucket& bucket, const Inputs& inputs, Context& context) {
   Inputs filled;
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -40,24 +40,24 @@ class StackGraphs::OfNode {
   OfNode(ops::GraphCapture capture, int64_t most_buckets) : capture_(std::move(capture)), most_buckets_(most_buckets) {}
 
   // Null for a bucket that may be rare, and for one beyond the limit.
-  CapturedStack* recording_for(const Module& node, const Stack& stack, const Bucket& bucket, const Inputs& inputs,
-                               const Context& context) {
-    if (++visits_[bucket] == 2 && std::ssize(recordings_) < most_buckets_) {
+  CapturedStack* graph_for(const Module& node, const Stack& stack, const Bucket& bucket, const Inputs& inputs,
+                           const Context& context) {
+    if (++visits_[bucket] == 2 && std::ssize(graphs_) < most_buckets_) {
       try {
-        recordings_.try_emplace(bucket, node, stack, bucket, inputs, context, capture_, buffers_);
+        graphs_.try_emplace(bucket, node, stack, bucket, inputs, context, capture_, buffers_);
       } catch (const c10::OutOfMemoryError&) {
         log::warning("the graphs of {} do not fit into memory, so it goes on without any", node.path());
         // Their pool, with what the attempt has taken, is freed only as a whole.
         *this = OfNode(nullptr, 0);
         return nullptr;
       }
-      if (std::ssize(recordings_) == most_buckets_) {
+      if (std::ssize(graphs_) == most_buckets_) {
         log::info("{} has graphs for {} buckets, as many as cuda.max_graphs allows; others run without", node.path(),
                   most_buckets_);
       }
     }
-    const auto found = recordings_.find(bucket);
-    return found == recordings_.end() ? nullptr : &found->second;
+    const auto found = graphs_.find(bucket);
+    return found == graphs_.end() ? nullptr : &found->second;
   }
 
  private:
@@ -65,7 +65,7 @@ class StackGraphs::OfNode {
   int64_t most_buckets_;
   StaticBuffers buffers_;
   std::map<Bucket, int64_t> visits_;
-  std::map<Bucket, CapturedStack> recordings_;
+  std::map<Bucket, CapturedStack> graphs_;
 };
 
 StackGraphs::StackGraphs(std::function<ops::GraphCapture()> make_capture, int64_t most_buckets)
@@ -88,15 +88,15 @@ Outputs StackGraphs::run(const Module& node, const Stack& stack, const Inputs& i
     if (!graphs) {
       graphs = std::make_unique<OfNode>(make_capture_(), most_buckets_);
     }
-    if (CapturedStack* recording = graphs->recording_for(node, stack, *bucket, inputs, context)) {
-      return recording->play(inputs, context);
+    if (CapturedStack* graph = graphs->graph_for(node, stack, *bucket, inputs, context)) {
+      return graph->replay(inputs, context);
     }
   }
   return run_filled(stack, *bucket, inputs, context);
 }
 
 Outputs run_stack(const Module& node, const Stack& stack, const Inputs& inputs, Context& context) {
-  // Without the node's own output its last layers get no gradient, but a recording would give them zeros.
+  // Without the node's own output its last layers get no gradient, but a graph would give them zeros.
   const bool suits = context.graphs != nullptr && context.training && at::GradMode::is_enabled() &&
                      context.turn.node == &node && context.turn.is_read[0];
   return suits ? context.graphs->run(node, stack, inputs, context) : stack(inputs, context);

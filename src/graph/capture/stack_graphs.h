@@ -8,7 +8,7 @@
 #include "ops/graph_capture.h"
 
 // The layers of an encoder or decoder launch nearly all kernels of a step, and keep the lengths of their input. They
-// alone are recorded, forward and backward. Input layers, losses and the update run as always, so accumulation,
+// alone are captured, forward and backward. Input layers, losses and the update run as always, so accumulation,
 // schedules and evaluation need no care.
 namespace rtrain {
 
@@ -18,11 +18,11 @@ using Stack = std::function<Outputs(const Inputs& inputs, Context& context)>;
 
 class StackGraphs {
  public:
-  // Each node gets a capture of its own, and keeps recordings for at most `most_buckets` buckets.
+  // Each node gets a GraphCapture of its own, and keeps graphs for at most `most_buckets` buckets.
   StackGraphs(std::function<ops::GraphCapture()> make_capture, int64_t most_buckets);
   ~StackGraphs();
 
-  // Fills the inputs up to their bucket. From a bucket's second time on, plays its recording in place of `stack`;
+  // Fills the inputs up to their bucket. From a bucket's second time on, replays its graph in place of `stack`;
   // outputs that nothing reads then have no values.
   Outputs run(const Module& node, const Stack& stack, const Inputs& inputs, Context& context);
 

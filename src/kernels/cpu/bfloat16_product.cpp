@@ -51,7 +51,7 @@ constexpr uint32_t lowest_bits(int64_t count) { return (uint64_t{1} << std::clam
   return bits_as<Halves>(_mm512_maskz_loadu_epi16(lowest_bits(count), from));
 }
 
-// Four such shuffles of the cards make a transposition.
+// Interleaves the first eight vectors with the last eight. Doing that four times transposes the matrix.
 [[RTRAIN_BFLOAT16]] RTRAIN_INLINE void riffle(const Pairs (&x)[kPanelLines], Pairs (&y)[kPanelLines]) {
 #pragma GCC unroll 8
   for (int i = 0; i < 8; ++i) {

@@ -238,7 +238,7 @@ class Backward {
   RunMap output_map_ = plan_.output_map.transposed();
   std::vector<int64_t> channels_ = grid(1, 0, plan_.out_channels, 1);
   std::vector<int64_t> filter_rows_ = grid(1, 0, std::ssize(plan_.taps), plan_.products.part);
-  // The gradients of what the forward pass calls by these names.
+  // The gradients of the forward pass's buffers of the same names.
   AlignedFloats sums_{plan_.sums_size()};
   AlignedFloats products_{(plan_.block_frames + plan_.halo) * plan_.products.frame};
   AlignedFloats slots_{plan_.slots_size()};

@@ -13,8 +13,8 @@ using ByteVec512 = uint8_t __attribute__((vector_size(sizeof(IntVec))));
 constexpr int32_t kCutOff = ConvFinish::kLargestPool;
 
 RTRAIN_INLINE void store_choices(uint8_t* to, IntVec choices) {
-  const auto wide = bits_as<ByteVec512>(choices);
-  const ByteVec bytes = __builtin_shufflevector(wide, wide, 0, 4, 8, 12, 16, 20, 24, 28);
+  const auto all_bytes = bits_as<ByteVec512>(choices);
+  const ByteVec bytes = __builtin_shufflevector(all_bytes, all_bytes, 0, 4, 8, 12, 16, 20, 24, 28);
   std::memcpy(to, &bytes, sizeof bytes);
 }
 

@@ -100,7 +100,7 @@ struct RowGradients {
   // Null in the first step.
   Floats previous_cell;
   Floats from_output;
-  // What later steps owe to this step's output and cell; the latter is carried on.
+  // The gradients that later steps send to this step's output and cell. The cell's is updated for the step before.
   const float* from_hidden;
   float* from_cell;
   // The gradient of the gates, for the caller and for the step before.

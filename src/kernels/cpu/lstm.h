@@ -25,8 +25,8 @@ struct LstmRecord {
   Matrix outputs;
 };
 
-// The recurrence over `inputs` [rows, 4H], the input's share of the gates. `weight` is [4H, H]. Only the outputs of
-// the record must be there.
+// The recurrence over `inputs` [rows, 4H], the input's share of the gates. `weight` is [4H, H]. Without a
+// backward pass, the gates and cells of the record may be null.
 void lstm(const LstmSchedule& schedule, Matrix inputs, const float* weight, const LstmRecord& record);
 
 // Also writes the output that each row started from to `previous_outputs`, for the gradient of the weight.

@@ -157,8 +157,8 @@ class Unchunk final : public Node {
     column[0] = whole->rows();
     const at::Tensor counts = to_tensor(Array::of(std::move(copies), column), whole->device());
     const at::Tensor rows = to_device(std::move(pieces.rows), whole->device());
-    const at::Tensor wide = x.values.to(at::kFloat);
-    const at::Tensor sums = filled_rows(wide, whole->rows(), 0).index_add_(0, rows, wide);
+    const at::Tensor terms = x.values.to(at::kFloat);
+    const at::Tensor sums = filled_rows(terms, whole->rows(), 0).index_add_(0, rows, terms);
     return {{(sums / counts).to(x.values.scalar_type()), whole}};
   }
 

@@ -41,7 +41,7 @@ class Reduce final : public Node {
   }
 
   Outputs forward(const Inputs& inputs, Context& /*context*/) const override {
-    // A narrow sum over many frames would lose most of them.
+    // A sum over many frames in bfloat16 would lose most of them.
     const Sequences x = inputs[0].with_values(inputs[0].values.to(in_floats_ ? at::kFloat : at::kLong));
     const at::Tensor result = over_time_ ? along_time(x) : along_axis(x.values, -1);
     return {{gives_booleans_ ? result.to(at::kBool) : result, over_time_ ? x.layout->without_time() : x.layout}};
