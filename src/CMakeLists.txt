@@ -60,12 +60,6 @@ rtrain_folder(inference -O1 PUBLIC rtrain_diagnostics)
 rtrain_folder(training -O1 PUBLIC rtrain_inference)
 rtrain_folder(cli -O1 PUBLIC rtrain_training rtrain_report PRIVATE CLI11::CLI11)
 
-# Some of these folders still call later ones, so their libraries link in a cycle.
-foreach(folder distributed optim checkpoint)
-  target_link_libraries(rtrain_${folder} INTERFACE $<LINK_ONLY:rtrain_cli>)
-endforeach()
-set_target_properties(rtrain_cli PROPERTIES LINK_INTERFACE_MULTIPLICITY 5)
-
 # The vector loops see no LibTorch header, so they can be built with flags of their own. They rely on inlining in every build.
 rtrain_folder(kernels -O3 PUBLIC OpenMP::OpenMP_CXX)
 target_compile_options(rtrain_kernels PRIVATE -O3 -fno-math-errno -fno-trapping-math -ffp-contract=fast -Wno-psabi)
@@ -117,6 +111,6 @@ foreach(library ${libraries})
 endforeach()
 
 add_executable(rtrain cli/main.cpp)
-target_link_libraries(rtrain PRIVATE rtrain_cli CLI11::CLI11)
+target_link_libraries(rtrain PRIVATE rtrain_cli)
 rtrain_optimize(rtrain -O0)
 install(TARGETS rtrain)

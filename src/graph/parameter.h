@@ -60,7 +60,8 @@ struct Parameter {
   at::Tensor cast(at::ScalarType type) const;
   // A matrix as a projection without bias, for activations of this type.
   ops::Projection projection(at::ScalarType type) const;
-  // Frees the copies that `cast` and `projection` keep.
+  // Frees the copies that `cast` and `projection` keep. Call it after a change that LibTorch's version counter misses,
+  // as those of fused optimizers are.
   void drop_copies() const { copies = Copies{}; }
 
   // What `cast` and `projection` keep, and the tensor, elements and version of `value` that it was made from.

@@ -83,10 +83,6 @@ void adam_update(const AdamTensors& tensors, const AdamSettings& settings, const
   } else if (*skip.const_data_ptr<float>() != 1) {
     fast_adam_update(tensors, settings, *gradient_divisor.const_data_ptr<float>());
   }
-  // Neither way tells LibTorch of the change, but the version is how a parameter knows that its copies are stale.
-  for (const at::Tensor& parameter : tensors.parameters) {
-    parameter.unsafeGetTensorImpl()->bump_version();
-  }
 }
 
 }  // namespace rtrain::ops

@@ -4,14 +4,12 @@
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/randn.h>
-#include <ATen/ops/zeros.h>
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 
 #include "config/config.h"
 #include "nn/classes.h"
-#include "ops/optimizer_kernels.h"
 #include "ops/packed_matrix.h"
 #include "ops/paths.h"
 #include "support/network.h"
@@ -98,7 +96,7 @@ TEST_CASE("a network gives about the same result however its matrices are held, 
   CHECK((name == "float32" || !net.run().equal(expected)));
 }
 
-TEST_CASE("a parameter's copies are made once an update, and follow it") {
+TEST_CASE("a parameter's copies are made once for each change of its values") {
   std::optional<ops::PlainPaths> plain;
   if (GENERATE(false, true)) {
     plain.emplace();
@@ -114,8 +112,7 @@ TEST_CASE("a parameter's copies are made once an update, and follow it") {
   CHECK(scored().packed == scored().packed);
   CHECK((scored().packed != nullptr) == !plain);
 
-  ops::adam_update({{weight.value}, {at::ones({3, 2})}, {at::zeros({3, 2})}, {at::zeros({3, 2})}, {at::zeros({})}},
-                   {1, 0.9, 0.99, 1e-8, 0, false}, at::ones({}), at::zeros({}));
+  weight.value.detach().add_(1);
   CHECK(weight.cast(at::kBFloat16).equal(weight.value.to(at::kBFloat16)));
   CHECK_FALSE(weight.cast(at::kBFloat16).equal(first));
   CHECK(scored().matrix(at::kFloat).equal(weight.value));
