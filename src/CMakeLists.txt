@@ -41,6 +41,7 @@ rtrain_folder(base -O2 PUBLIC fmt::fmt Threads::Threads PRIVATE external::rapidj
 rtrain_folder(config -O1 PUBLIC rtrain_base PRIVATE yaml-cpp::yaml-cpp muparser::muparser)
 rtrain_folder(formats -O2 PUBLIC rtrain_base
               PRIVATE ZLIB::ZLIB HDF5::HDF5 external::zip external::sndfile external::soxr)
+target_compile_definitions(rtrain_formats PRIVATE ZLIB_CONST)
 rtrain_folder(data -O2 PUBLIC rtrain_config rtrain_formats PRIVATE external::sentencepiece)
 rtrain_folder(metrics -O1 PUBLIC rtrain_config rtrain_formats)
 rtrain_folder(runlog -O1 PUBLIC rtrain_config rtrain_formats)

@@ -1,7 +1,6 @@
 #include "formats/output_file.h"
 
 #include <fcntl.h>
-#define ZLIB_CONST
 #include <zlib.h>
 
 #include <array>
