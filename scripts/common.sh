@@ -124,7 +124,8 @@ configure() {
   shift
   wanted=$root$'\n'$environment$'\n'$(ls "$environment/conda-meta")
   if [[ ! -f $folder/build.ninja || ! -f $record || $(<"$record") != "$wanted" ]]; then
-    arguments=(--fresh -G Ninja -DCMAKE_PREFIX_PATH="$environment"
+    # A unity build is much quicker when everything must be compiled.
+    arguments=(--fresh -G Ninja -DRTRAIN_UNITY=ON -DCMAKE_PREFIX_PATH="$environment"
       -DCMAKE_C_COMPILER="$environment/bin/gcc" -DCMAKE_CXX_COMPILER="$environment/bin/g++"
       -DCMAKE_CXX_COMPILER_LAUNCHER="$environment/bin/ccache")
     if [[ -x $environment/bin/nvcc ]]; then
@@ -145,15 +146,6 @@ configure() {
     exit 1
   fi
   printf '%s\n' "$wanted" >"$record"
-}
-
-# As configure, but a new FOLDER gets a unity build, which is much quicker when everything must be compiled.
-configure_unity_if_new() {
-  if [[ -f $1/CMakeCache.txt ]]; then
-    configure "$@"
-  else
-    configure "$1" -DRTRAIN_UNITY=ON "${@:2}"
-  fi
 }
 
 # nproc alone would obey OMP_NUM_THREADS.

@@ -14,17 +14,21 @@ Checkpoint Checkpoint::read(const Path& file) {
   return checkpoint;
 }
 
-LazyTensors Checkpoint::tensors(const std::optional<std::string>& key) const {
+const Value& Checkpoint::parameter_dict(const std::optional<std::string>& key) const {
   const Value& outline = content.outline();
   const auto is_tensor = [](const auto& entry) { return entry.second.is_array(); };
   if (!key || is_safetensors(file) || (key == "model" && std::ranges::all_of(outline.as_dict(), is_tensor))) {
-    return content.tensors_in(outline);
+    return outline;
   }
   const Value* dict = outline.find(*key);
   if (dict == nullptr || !dict->is_dict()) {
     throw InputError("{} has no parameters under the key '{}'", file, *key);
   }
-  return content.tensors_in(*dict);
+  return *dict;
+}
+
+LazyTensors Checkpoint::tensors(const std::optional<std::string>& key) const {
+  return content.tensors_in(parameter_dict(key));
 }
 
 int64_t Checkpoint::number(const std::string& key) const {

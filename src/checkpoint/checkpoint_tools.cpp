@@ -7,6 +7,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "checkpoint/checkpoint.h"
@@ -22,6 +23,12 @@ struct InputModel {
       throw InputError("the output {} is also an input; choose another name", output);
     }
     checkpoint = Checkpoint::read(file);
+    for (const auto& [name, value] : checkpoint.parameter_dict().as_dict()) {
+      if (!name.is_string() || !value.is_array()) {
+        throw InputError("{}: not a model's checkpoint: {} is {}, where a tensor is expected", file,
+                         excerpt(to_json(name)), value.kind());
+      }
+    }
     tensors = checkpoint.tensors();
     if (tensors.empty()) {
       throw InputError("{}: the file holds no model", file);

@@ -56,6 +56,8 @@ CrashCase CrashCase::read(const Path& folder) {
     crash.with_losses = content.at("with_losses").as_bool();
     crash.values = content.at("values").as_strings();
     crash.device = content.at("device").as_string();
+    const Value* from_training_run = content.find("from_training_run");
+    crash.from_training_run = crash.pass.training || (from_training_run != nullptr && from_training_run->as_bool());
     crash.config_file = content.at("config_file").as_string();
     crash.config = parse_json(content.at("config").as_string());
     for (const auto& [key, spec] : content.at("specs").as_dict()) {
@@ -81,6 +83,7 @@ void CrashCase::write(const Path& folder) const {
                                                {"with_losses", with_losses},
                                                {"values", Value::list_of(values)},
                                                {"device", device},
+                                               {"from_training_run", from_training_run},
                                                {"config_file", config_file.string()},
                                                {"config", to_json(config)},
                                                {"specs", std::move(stored_specs)}});

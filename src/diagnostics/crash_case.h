@@ -29,6 +29,8 @@ struct CrashCase {
   Specs specs;
   // Where to run it, if this machine has that device.
   std::string device;
+  // Whether it came from `train`, which also scores with the weights in the types that it trains them in.
+  bool from_training_run = false;
 };
 
 }  // namespace rtrain

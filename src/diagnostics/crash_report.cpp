@@ -25,6 +25,11 @@
 namespace rtrain {
 namespace {
 
+bool is_being_trained(const Network& network) {
+  return std::ranges::any_of(network.parameters(),
+                             [](const NamedParameter& named) { return named.parameter->value.requires_grad(); });
+}
+
 constexpr size_t kRecentSteps = 20;
 
 // The statistics cover the finite values; the others get a warning.
@@ -189,7 +194,8 @@ CrashReport CrashReporter::write(const Failure& failure, const Activity& activit
                                       std::filesystem::absolute(experiment_.source.file),
                                       experiment_.config.resolved(),
                                       model.specs(),
-                                      device}
+                                      device,
+                                      is_being_trained(model.network())}
                                 .write(folder);
                           });
   Value report = first_report(failure, activity, batch, pass);

@@ -150,7 +150,7 @@ class Replay {
 
   void drop_weights() {
     model_.network().place(model_.device().get(), model_.device().compute_type(),
-                           crash_.pass.training ? Network::Use::training : Network::Use::inference);
+                           crash_.from_training_run ? Network::Use::training : Network::Use::inference);
   }
 
   void initialize_missing_weights() {

@@ -2,9 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
-#include <cmath>
-#include <set>
 
 #include "base/error.h"
 #include "base/input_limits.h"
@@ -21,14 +18,9 @@ namespace {
 struct SafetensorsType {
   std::string_view name;
   DType dtype;
-  // Only for floats of 8 bits, which an Array cannot hold as they are.
-  int float8_exponent_bits = 0;
-
-  int64_t stored_bytes() const { return float8_exponent_bits > 0 ? 1 : size_of(dtype); }
 };
 
-// The writer takes the first entry for a DType.
-constexpr std::array<SafetensorsType, 14> kSafetensorsTypes{{{"BOOL", DType::boolean},
+constexpr std::array<SafetensorsType, 12> kSafetensorsTypes{{{"BOOL", DType::boolean},
                                                              {"U8", DType::uint8},
                                                              {"I8", DType::int8},
                                                              {"U16", DType::uint16},
@@ -39,9 +31,7 @@ constexpr std::array<SafetensorsType, 14> kSafetensorsTypes{{{"BOOL", DType::boo
                                                              {"F16", DType::float16},
                                                              {"BF16", DType::bfloat16},
                                                              {"F32", DType::float32},
-                                                             {"F64", DType::float64},
-                                                             {"F8_E4M3", DType::bfloat16, 4},
-                                                             {"F8_E5M2", DType::bfloat16, 5}}};
+                                                             {"F64", DType::float64}}};
 
 // The file starts with the length of its JSON header.
 constexpr int64_t kLengthBytes = sizeof(uint64_t);
@@ -54,56 +44,13 @@ struct HeaderEntry {
   int64_t end;
 };
 
-// E5M2 has inf and nan as larger floats do. E4M3 has no inf, and only its largest code is nan.
-float float8_value(int code, int exponent_bits) {
-  const int fraction_bits = 7 - exponent_bits;
-  const int exponent = (code & 0x7f) >> fraction_bits;
-  const int fraction = code & ((1 << fraction_bits) - 1);
-  const int bias = (1 << (exponent_bits - 1)) - 1;
-  const int significand = exponent == 0 ? fraction : fraction + (1 << fraction_bits);
-  float magnitude = std::ldexp(float(significand), std::max(exponent, 1) - bias - fraction_bits);
-  if (exponent == 31 || (code & 0x7f) == 0x7f) {
-    magnitude = fraction == 0 ? INFINITY : NAN;
-  }
-  return code >= 0x80 ? -magnitude : magnitude;
-}
-
-Array float8_to_bfloat16(const Array& codes, int exponent_bits) {
-  std::array<uint16_t, 256> table{};
-  for (int code = 0; code < 256; ++code) {
-    table[code] = std::bit_cast<uint32_t>(float8_value(code, exponent_bits)) >> 16;
-  }
-  Array result(DType::bfloat16, codes.shape());
-  std::ranges::transform(codes.values<uint8_t>(), static_cast<uint16_t*>(result.data()),
-                         [&](uint8_t code) { return table[code]; });
-  return result;
-}
-
 Array read_entry(const RandomAccessFile& source, int64_t data_start, const HeaderEntry& entry) {
   const SafetensorsType& type = entry.type;
-  // Booleans too are read as bytes and converted, as a byte above 1 is no valid bool.
-  const bool as_bytes = type.dtype == DType::boolean || type.float8_exponent_bits > 0;
-  const Array stored(as_bytes ? DType::uint8 : type.dtype, entry.shape);
+  // Booleans are read as bytes and converted, as a byte above 1 is no valid bool.
+  const Array stored(type.dtype == DType::boolean ? DType::uint8 : type.dtype, entry.shape);
   source.read(data_start + entry.begin, stored.bytes());
   source.require_unmodified();
-  return type.float8_exponent_bits > 0 ? float8_to_bfloat16(stored, type.float8_exponent_bits)
-                                       : stored.cast(type.dtype);
-}
-
-// A quantized matrix would load without complaint, and be wrong by the factors that are stored beside it.
-void refuse_scaled_float8(const std::vector<HeaderEntry>& entries) {
-  std::set<std::string> scaled;
-  for (const HeaderEntry& entry : entries) {
-    if (const size_t suffix = entry.name.rfind("_scale"); suffix != std::string::npos) {
-      scaled.insert(entry.name.substr(0, suffix));
-    }
-  }
-  for (const HeaderEntry& entry : entries) {
-    if (entry.type.float8_exponent_bits > 0 && scaled.contains(entry.name)) {
-      throw InputError("'{}' is quantized with a scale, which is not supported; use the unquantized model",
-                       excerpt(entry.name));
-    }
-  }
+  return stored.cast(type.dtype);
 }
 
 HeaderEntry parse_entry(const std::string& name, const Value& description) {
@@ -118,7 +65,7 @@ HeaderEntry parse_entry(const std::string& name, const Value& description) {
   }
   const Value::List& offsets = description.at("data_offsets").as_list();
   if (offsets.size() != 2 || offsets[0].as_int() < 0 || offsets[1].as_int() < offsets[0].as_int() ||
-      offsets[1].as_int() - offsets[0].as_int() != element_count(shape) * type->stored_bytes()) {
+      offsets[1].as_int() - offsets[0].as_int() != element_count(shape) * size_of(type->dtype)) {
     throw InputError("the offsets of '{}' do not fit its shape", excerpt(name));
   }
   return {name, *type, shape, offsets[0].as_int(), offsets[1].as_int()};
@@ -156,7 +103,6 @@ LazyValue open_safetensors(const Path& file) {
 
   const std::vector<HeaderEntry> entries = located([&] { return fmt::format("{}: bad safetensors header", file); },
                                                    [&] { return parse_header(header, source->size() - data_start); });
-  located([&] { return file; }, [&] { refuse_scaled_float8(entries); });
   LazyTensors tensors;
   for (const HeaderEntry& entry : entries) {
     const auto read = [source, data_start, entry] { return read_entry(*source, data_start, entry); };
@@ -177,7 +123,7 @@ void write_safetensors(const Path& file, LazyTensors tensors) {
     if (type == kSafetensorsTypes.end()) {
       throw Error("cannot write {}: '{}' is an array of strings", file, name);
     }
-    const int64_t end = offset + element_count(tensor->shape) * type->stored_bytes();
+    const int64_t end = offset + element_count(tensor->shape) * size_of(type->dtype);
     descriptions.emplace_back(name, Value::Dict{{"dtype", type->name},
                                                 {"shape", Value::list_of(tensor->shape)},
                                                 {"data_offsets", Value::List{offset, end}}});

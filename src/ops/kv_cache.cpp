@@ -73,9 +73,15 @@ at::Tensor KvCache::fast_attend(const Qkv& qkv, const CacheLookup& lookup, const
 
 at::Tensor KvCache::plain_attend(const at::Tensor& q, const CacheLookup& lookup, const Attention& settings) const {
   // ATen cannot attend through indices, so the rows of this step are gathered first.
-  const at::Tensor frames = q.new_empty({lookup.keys->rows(), settings.kv_heads * 2 * settings.head_dim});
-  for (const auto& [page, rows, places] : lookup.key_indices()) {
-    frames.index_copy_(0, places, pages_[page].index_select(0, rows));
+  const std::vector<CacheLookup::PageIndex>& indices = lookup.key_indices();
+  at::Tensor frames;
+  if (indices.size() == 1) {
+    frames = pages_[indices[0].page].index_select(0, indices[0].rows);
+  } else {
+    frames = q.new_empty({lookup.keys->rows(), settings.kv_heads * 2 * settings.head_dim});
+    for (const auto& [page, rows, places] : indices) {
+      frames.index_copy_(0, places, pages_[page].index_select(0, rows));
+    }
   }
   const std::vector<at::Tensor> parts = frames.unflatten(1, {settings.kv_heads, 2, settings.head_dim}).unbind(2);
   return plain_attention({q, parts[0], parts[1]}, *lookup.queries, *lookup.keys, settings);

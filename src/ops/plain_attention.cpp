@@ -128,7 +128,9 @@ at::Tensor padded_attention(const SplitHeads& heads, const Layout& queries, cons
   }
   offsets = at::where(visible_keys(queries, keys, settings.window), offsets, -std::numeric_limits<double>::infinity());
   const at::Tensor content_q = with_bias(q, settings.relative.bias_u);
-  if (!keyed_dropout) {
+  // CUDA's fused kernels keep what their backward pass needs only if q, k or v takes a gradient.
+  const bool trains_offsets_alone = needs_gradient({offsets}) && !needs_gradient({content_q, k, v});
+  if (!keyed_dropout && !trains_offsets_alone) {
     // CUDA's fused kernels want the keys of a mask next to each other.
     return packed(at::scaled_dot_product_attention(content_q, k, v, offsets.contiguous(), dropout_rate, false, scale),
                   queries);

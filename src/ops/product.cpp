@@ -88,9 +88,7 @@ at::Tensor product(const at::Tensor& a, const at::Tensor& b, const at::Tensor& b
   return result;
 }
 
-void write_product(const at::Tensor& result, const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias) {
-  multiply(result, a, b, bias);
-}
+void write_product(const at::Tensor& result, const at::Tensor& a, const at::Tensor& b) { multiply(result, a, b, {}); }
 
 void add_product(const at::Tensor& sum, const at::Tensor& a, const at::Tensor& b) { multiply(sum, a, b, sum); }
 

@@ -13,8 +13,8 @@ enum class Sparse { neither, left, right };
 at::Tensor product(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias = {},
                    Sparse sparse = Sparse::neither);
 
-// The same, written to `result`, which may be wider than the factors.
-void write_product(const at::Tensor& result, const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias = {});
+// result = a * b, where the result may be float32 although the factors are bfloat16.
+void write_product(const at::Tensor& result, const at::Tensor& a, const at::Tensor& b);
 
 // sum += a * b, likewise.
 void add_product(const at::Tensor& sum, const at::Tensor& a, const at::Tensor& b);

@@ -3,7 +3,6 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
-#include <c10/core/InferenceMode.h>
 
 #include <algorithm>
 #include <bit>
@@ -21,8 +20,6 @@ struct SinusoidTable {
 };
 
 at::Tensor compute_sinusoids(const Frequencies& frequencies, int64_t positions, at::Device device) {
-  // Training may use the table later, and could not if it were made in inference mode.
-  const c10::InferenceMode ordinary_tensors(false);
   // In float32 the angles of late positions would lose several digits.
   const at::TensorOptions doubles = at::TensorOptions(device).dtype(at::kDouble);
   const double step = -std::log(frequencies.base) / static_cast<double>(frequencies.divisor);

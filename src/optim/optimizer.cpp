@@ -14,6 +14,11 @@
 namespace rtrain {
 namespace {
 
+bool is_lookup_table(const NamedParameter& named) {
+  return named.module_class == "embedding" || named.module_class == "learned_positional_encoding" ||
+         named.module_class == "relative_bias";
+}
+
 std::optional<double> read_weight_decay(const Options& options) {
   return options.find("weight_decay") ? std::optional(options.between("weight_decay", 0, HUGE_VAL)) : std::nullopt;
 }
@@ -132,7 +137,7 @@ void Optimizer::update(const std::vector<at::Tensor>& gradients, double rate, co
         update.parameters.push_back(named.parameter->value);
         update.gradients.push_back(gradients[i]);
         update.states.push_back(&states_[i]);
-        update.hidden.push_back(named.parameter->shape.size() > 1 && named.module_class != "embedding");
+        update.hidden.push_back(named.parameter->shape.size() > 1 && !is_lookup_table(named));
       }
     }
     if (!update.parameters.empty()) {

@@ -79,6 +79,13 @@ std::vector<NamedParameter> load_for_training(Experiment& experiment, const Chec
     }
   }
   std::erase_if(saved, is_always_preloaded);
+  const auto is_rounded = [](const NamedParameter& named) {
+    return named.parameter->role != Parameter::Role::other &&
+           named.parameter->storage.type != ops::WeightsType::float32;
+  };
+  if (const auto count = std::ranges::count_if(saved, is_rounded); count > 0) {
+    log::info("weights_dtype rounds {} frozen matrices, and checkpoints hold the rounded values", count);
+  }
   return saved;
 }
 

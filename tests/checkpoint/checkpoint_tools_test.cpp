@@ -99,6 +99,13 @@ TEST_CASE("checkpoints of different models are not averaged") {
   CHECK_FALSE(std::filesystem::exists(output));
 }
 
+TEST_CASE("a model with nested parts is refused, not exported without them") {
+  const Checkpoints files;
+  const Path nested =
+      files.save(1, {{"a", Array::of<float>({1})}, {"encoder", Value::Dict{{"b", Array::of<float>({1})}}}});
+  CHECK_REFUSED(export_checkpoint(nested, files.path("out.safetensors")), "where a tensor is expected");
+}
+
 TEST_CASE("an export holds every name of the model") {
   const Checkpoints files;
   export_checkpoint(files.save(1, tied_model(2, 5)), files.path("out.safetensors"));

@@ -107,21 +107,13 @@ TEST_CASE("an index gathers the tensors of its shards") {
   CHECK_REFUSED(read({{"a", "one.safetensors"}}), "cut off");
 }
 
-TEST_CASE("floats of eight bits are read exactly, unless they need a scale") {
+TEST_CASE("floats of eight bits are refused, since they would be wrong without their scales") {
   const test::ScratchFolder folder;
-  const auto read = [&](const std::string& type, const std::string& other_name) {
-    const std::string header = fmt::format(R"({{"w": {{"dtype": "{}", "shape": [7], "data_offsets": [0, 7]}},
-                                               "{}": {{"dtype": "F32", "shape": [0], "data_offsets": [7, 7]}}}})",
-                                           type, other_name);
-    const uint64_t length = header.size();
-    const std::string start(reinterpret_cast<const char*>(&length), sizeof length);
-    const Path file = folder.write("x.safetensors", start + header + "\x01\x38\xc2\x7b\x7c\x7e\x7f");
-    return to_json(read_safetensors(file).at("w").as_array().cast(DType::float64));
-  };
-  const auto as_json = [](std::vector<double> numbers) { return to_json(Array::of(std::move(numbers))); };
-  CHECK(read("F8_E4M3", "b") == as_json({0x1p-9, 1, -2.5, 352, 384, 448, NAN}));
-  CHECK(read("F8_E5M2", "b") == as_json({0x1p-16, 0.5, -3, 57344, INFINITY, NAN, NAN}));
-  CHECK_REFUSED(read("F8_E4M3", "w_scale_inv"), "'w' is quantized with a scale");
+  const std::string header = R"({"w": {"dtype": "F8_E4M3", "shape": [1], "data_offsets": [0, 1]}})";
+  const uint64_t length = header.size();
+  const std::string start(reinterpret_cast<const char*>(&length), sizeof length);
+  CHECK_REFUSED(read_safetensors(folder.write("x.safetensors", start + header + "8")),
+                "F8_E4M3, which is not supported");
 }
 
 }  // namespace

@@ -50,6 +50,15 @@ TEST_CASE("a held-back update changes no weight") {
              test::CloseTo(at::tensor({1.0F, -2.0F, 0.5F, 3.0F, 0.25F, -1.0F}), 0));
 }
 
+TEST_CASE("Muon updates lookup tables as AdamW does") {
+  const std::string table = GENERATE("embedding", "learned_positional_encoding", "relative_bias");
+  Parameter weight{.shape = {3, 2}, .value = at::full({3, 2}, 1.0F)};
+  Optimizer optimizer(*OptimizerSettings::read(Config::parse("optimizer: {class: muon, weight_decay: 0}").root()),
+                      {{"table.weight", {}, "table", table, &weight}});
+  optimizer.update({at::full({3, 2}, 1.0F)}, 0.5, at::full({}, 1.0F), at::full({}, 0.0F));
+  CHECK_THAT(weight.value, test::CloseTo(at::full({3, 2}, 0.5F)));
+}
+
 TEST_CASE("no update leaves a parameter with an old copy of its values") {
   const std::string name = GENERATE("sgd", "adam", "radam", "lion", "muon");
   Parameter weight{.shape = {3, 2}, .value = at::full({3, 2}, 1.0F)};
