@@ -8,7 +8,7 @@ FROZEN = ("network.embed.trainable=false", "network.lstm.trainable=false", "movi
 
 
 def dev_loss(project, *sets):
-    return json.loads(project.run("eval", "config.yaml", "--json", sets=sets).stdout)["losses"]["ce"]
+    return json.loads(project.run("eval", "config.yaml", "--format", "json", sets=sets).stdout)["losses"]["ce"]
 
 
 @pytest.mark.parametrize("kind", ["bfloat16", "int8"])

@@ -121,6 +121,9 @@ network:
   context.training = true;
   const at::Tensor trained = net.run(twins, "out", context).values;
 
+  CHECK(net.run(twins, "out", context).values.equal(trained));
+  context.dropout_keys = Rng(1);
+  CHECK_FALSE(net.run(twins, "out", context).values.equal(trained));
   CHECK(trained[0].allclose(trained[1], 1e-4, 1e-4) == broadcast);
   CHECK_FALSE(trained.allclose(net.run(twins, "out").values, 1e-4, 1e-4));
 }

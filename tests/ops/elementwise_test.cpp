@@ -46,18 +46,17 @@ TEST_CASE("activations are accurate from tiny to huge inputs, and keep nan") {
   CHECK(ops::activate((x * NAN).to(at::kBFloat16), activation).isnan().all().item<bool>());
 }
 
-TEST_CASE("dropout drops at its rate, independently along rows, columns and calls") {
+TEST_CASE("dropout drops at its rate, independently along rows, columns and keys") {
   const double rate = GENERATE(0.1, 0.5);
-  seed_torch(2);
   const at::Tensor ones = at::ones({1000, 501});
-  const at::Tensor y = ops::dropout(ones, {rate});
+  const at::Tensor y = ops::dropout(ones, {.rate = rate, .key = 1});
   const at::Tensor dropped = y == 0;
   CHECK(std::abs(mean_of(dropped) - rate) < 0.003);
   CHECK(relative_error(y.max(), at::scalar_tensor(1 / (1 - rate))) < 1e-6);
   const auto both = [&](const at::Tensor& other) {
     return std::abs(mean_of(dropped.logical_and(other)) - rate * rate);
   };
-  CHECK(both(ops::dropout(ones, {rate}) == 0) < 0.003);
+  CHECK(both(ops::dropout(ones, {.rate = rate, .key = 2}) == 0) < 0.003);
   for (const int64_t shift : {1, 2, 8, 64}) {
     CHECK(both(dropped.roll(shift, 0)) < 0.003);
     CHECK(both(dropped.roll(shift, 1)) < 0.003);
@@ -65,7 +64,6 @@ TEST_CASE("dropout drops at its rate, independently along rows, columns and call
 }
 
 TEST_CASE("a shared mask is the same in all rows") {
-  seed_torch(3);
   const at::Tensor y = ops::dropout(at::ones({5, 4001}), {0.25, true});
   CHECK(y.equal(y[0].expand_as(y)));
   CHECK(std::abs(mean_of(y == 0) - 0.25) < 0.03);
@@ -73,12 +71,10 @@ TEST_CASE("a shared mask is the same in all rows") {
 
 TEST_CASE("dropout's gradient has the same mask, whatever the number of threads") {
   const at::Tensor x = at::ones({700, 77}).requires_grad_();
-  seed_torch(4);
   const at::Tensor y = ops::dropout(x, {0.3});
   const Threads threads(3);
   y.sum().backward();
   CHECK(x.grad().equal(y));
-  seed_torch(4);
   CHECK(ops::dropout(x, {0.3}).equal(y));
 }
 
