@@ -80,7 +80,11 @@ class ChainDecoder final : public Decoder {
     for (const Vertex* vertex : chain) {
       body_.push_back(vertex->node);
     }
-    for (auto node = body_.end(); node != body_.begin() && dynamic_cast<const FrameNode*>(*--node) != nullptr;) {
+    for (auto node = body_.end(); node != body_.begin();) {
+      --node;
+      if (dynamic_cast<const FrameNode*>(*node) == nullptr) {
+        break;
+      }
       if (dynamic_cast<const LogitsSource*>(*node) != nullptr) {
         head_.assign(node, body_.end());
         body_.erase(node, body_.end());
