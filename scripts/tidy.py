@@ -120,6 +120,9 @@ def select_jobs(build: Path, files: set[Path]) -> list[Job]:
 
 def precompile(header: Path, names: tuple[str, ...], jobs: list[Job]) -> None:
     """Clang lets the user of a precompiled header add macros and include folders, so the shared flags suffice."""
+    if "ATen/core/Tensor.h" in names:
+        # It defines a macro CHECK, which must come before the one of Catch2.
+        names = ("c10/util/Logging.h", *names)
     header.write_text("".join(f"#include <{name}>\n" for name in names))
     flags = [flag for flag in jobs[0].flags if all(flag in job.flags for job in jobs)]
     result = f"{header}.pch"
