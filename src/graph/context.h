@@ -51,7 +51,7 @@ class Context {
   at::ScalarType compute_type = at::kFloat;
   // For draws on the host.
   Rng rng{0};
-  // Each use of dropout takes the next key. To compute a layer again with the same masks, put back a copy of this.
+  // Each dropout takes the next key, so putting a copy back repeats the masks. A GPU still draws from its generator.
   Rng dropout_keys{0};
   Observer* observer = nullptr;
   // Null unless CUDA graphs are on.
