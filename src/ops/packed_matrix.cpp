@@ -41,8 +41,7 @@ PackedMatrix::PackedMatrix(const at::Tensor& matrix, WeightsType type, at::Devic
 
   const bool is_bfloat16 = matrix.scalar_type() == at::kBFloat16;
   const at::Tensor source = matrix.detach().to(at::kCPU, is_bfloat16 ? at::kBFloat16 : at::kFloat);
-  kernels::pack_weights({const_cast<void*>(source.const_data_ptr()), is_bfloat16}, source.stride(0), source.stride(1),
-                        weights_);
+  kernels::pack_weights(first_element(source), source.stride(0), source.stride(1), weights_);
   for (at::Tensor* tensor : {&lines_, &scales_, &sums_}) {
     *tensor = tensor->to(device);
   }

@@ -22,9 +22,12 @@ bool suits_kernels(const at::Tensor& x) {
   return x.is_cpu() && (x.scalar_type() == at::kFloat || x.scalar_type() == at::kBFloat16);
 }
 
-kernels::Floats first_element(const at::Tensor& x) {
-  TORCH_INTERNAL_ASSERT(suits_kernels(x));
-  return {const_cast<void*>(x.const_data_ptr()), x.scalar_type() == at::kBFloat16};
+kernels::FloatType float_type_of(const at::Tensor& x) {
+  if (x.scalar_type() == at::kHalf && x.is_cuda()) {
+    return kernels::FloatType::float16;
+  }
+  TORCH_INTERNAL_ASSERT(x.scalar_type() == at::kFloat || x.scalar_type() == at::kBFloat16);
+  return x.scalar_type() == at::kFloat ? kernels::FloatType::float32 : kernels::FloatType::bfloat16;
 }
 
 }  // namespace
@@ -40,6 +43,8 @@ bool needs_gradient(at::TensorList inputs) {
   return at::GradMode::is_enabled() &&
          std::ranges::any_of(inputs, [](const at::Tensor& x) { return x.defined() && x.requires_grad(); });
 }
+
+kernels::Floats first_element(const at::Tensor& x) { return {const_cast<void*>(x.const_data_ptr()), float_type_of(x)}; }
 
 kernels::Floats values_of(const at::Tensor& x) {
   if (!x.defined()) {

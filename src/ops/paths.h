@@ -24,7 +24,9 @@ bool takes_fast_path(const at::Tensor& x);
 // Whether a backward pass may ask for the gradient of any of these, which may be undefined.
 bool needs_gradient(at::TensorList inputs);
 
-// For the kernels: a contiguous tensor, and a 2-D one whose rows are contiguous. An undefined tensor gives null.
+// For the kernels: a tensor with any strides.
+kernels::Floats first_element(const at::Tensor& x);
+// A contiguous tensor, and a 2-D one whose rows are contiguous. An undefined tensor gives null.
 kernels::Floats values_of(const at::Tensor& x);
 kernels::Matrix matrix_of(const at::Tensor& x);
 

@@ -130,8 +130,12 @@ class DirectWorker {
     constexpr int64_t kFeaturesPerLine = Bfloat16 ? 32 : 16;
     for (int64_t j = 0; j < count; ++j) {
       for (int64_t c = 0; c < size_; c += kFeaturesPerLine) {
-        __builtin_prefetch((Floats(keys_[j], Bfloat16) + (kv_head * key_head_stride_ + c)).data);
-        __builtin_prefetch((Floats(values_[j], Bfloat16) + (kv_head * value_head_stride_ + c)).data);
+        __builtin_prefetch(
+            (Floats(keys_[j], Bfloat16 ? FloatType::bfloat16 : FloatType::float32) + (kv_head * key_head_stride_ + c))
+                .data);
+        __builtin_prefetch((Floats(values_[j], Bfloat16 ? FloatType::bfloat16 : FloatType::float32) +
+                            (kv_head * value_head_stride_ + c))
+                               .data);
       }
     }
   }
@@ -270,7 +274,7 @@ void run_direct_workers(const AttentionTask& task, const AttentionRows& rows) {
 }  // namespace
 
 void attend_directly(const AttentionTask& task, const AttentionRows& rows) {
-  if (task.cache ? task.cache.pages[0].is_bfloat16 : rows.k.values.is_bfloat16) {
+  if (!(task.cache ? task.cache.pages[0] : rows.k.values).is_float32()) {
     run_direct_workers<true>(task, rows);
   } else {
     run_direct_workers<false>(task, rows);

@@ -110,7 +110,7 @@ Panels pack_lines(Bfloat16Factor x, int64_t lines, int64_t depth, Scratch& scrat
 }
 
 [[RTRAIN_BFLOAT16]] RTRAIN_INLINE __m512 load_sums(Floats from, __mmask16 lanes) {
-  if (!from.is_bfloat16) {
+  if (from.is_float32()) {
     return _mm512_maskz_loadu_ps(lanes, from.data);
   }
   return bits_as<__m512>(bits_as<Pairs>(_mm512_maskz_cvtepu16_epi32(lanes, _mm256_maskz_loadu_epi16(lanes, from.data)))
@@ -118,7 +118,7 @@ Panels pack_lines(Bfloat16Factor x, int64_t lines, int64_t depth, Scratch& scrat
 }
 
 [[RTRAIN_BFLOAT16]] RTRAIN_INLINE void store_sums(Floats to, __mmask16 lanes, __m512 sums) {
-  if (to.is_bfloat16) {
+  if (!to.is_float32()) {
     _mm256_mask_storeu_epi16(to.data, lanes, bits_as<__m256i>(_mm512_cvtneps_pbh(sums)));
   } else {
     _mm512_mask_storeu_ps(to.data, lanes, sums);
@@ -197,7 +197,7 @@ void multiply_through_depth(Bfloat16Factor a, Bfloat16Factor b, int64_t depth, i
                             Matrix result) {
   thread_local Scratch scratch;
   Matrix sums = result;
-  if (result.values.is_bfloat16 && depth > step) {
+  if (!result.values.is_float32() && depth > step) {
     const int64_t stride = round_up(result.columns, kPanelLines);
     sums = {scratch.reserve(result.rows * stride), result.rows, result.columns, stride};
   }

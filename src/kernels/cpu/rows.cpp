@@ -64,7 +64,7 @@ std::vector<int64_t> kept_columns(const Mask& mask, int64_t columns) {
 void select_columns(Matrix x, std::span<const int64_t> columns, Matrix y) {
   parallel_for(y.rows, rows_per_task(y.columns), [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
-      if (x.values.is_bfloat16) {
+      if (!x.values.is_float32()) {
         select_elements<uint16_t>(x[row], columns, y[row]);
       } else {
         select_elements<float>(x[row], columns, y[row]);

@@ -20,7 +20,7 @@ void copy_few(char* to, const char* from, size_t bytes) {
 }
 
 void copy_lanes(Floats to, Floats from, int64_t count) {
-  copy_few<16>(static_cast<char*>(to.data), static_cast<const char*>(from.data), count * (from.is_bfloat16 ? 2 : 4));
+  copy_few<16>(static_cast<char*>(to.data), static_cast<const char*>(from.data), count * from.element_size());
 }
 
 }  // namespace
@@ -28,13 +28,13 @@ void copy_lanes(Floats to, Floats from, int64_t count) {
 void load_part(Floats from, int64_t count, float* lanes) {
   float stored[kLanes] = {};
   copy_lanes(stored, from, count);
-  store(lanes, load(Floats(stored, from.is_bfloat16)));
+  store(lanes, load(Floats(stored, from.type)));
 }
 
 void store_part(Floats to, int64_t count, const float* lanes) {
   float converted[kLanes];
-  store(Floats(converted, to.is_bfloat16), load(lanes));
-  copy_lanes(to, Floats(converted, to.is_bfloat16), count);
+  store(Floats(converted, to.type), load(lanes));
+  copy_lanes(to, Floats(converted, to.type), count);
 }
 
 }  // namespace rtrain::kernels

@@ -80,7 +80,7 @@ RTRAIN_INLINE Vec load(const float* from, Whole = {}) {
 RTRAIN_INLINE void store(float* to, Vec x, Whole = {}) { std::memcpy(to, &x, sizeof x); }
 
 RTRAIN_INLINE Vec load(Floats from, Whole = {}) {
-  if (!from.is_bfloat16) {
+  if (from.is_float32()) {
     return load(static_cast<const float*>(from.data));
   }
   ShortVec halves;
@@ -90,7 +90,7 @@ RTRAIN_INLINE Vec load(Floats from, Whole = {}) {
 
 // Rounds to the nearest bfloat16, ties to even.
 RTRAIN_INLINE void store(Floats to, Vec x, Whole = {}) {
-  if (!to.is_bfloat16) {
+  if (to.is_float32()) {
     store(static_cast<float*>(to.data), x);
     return;
   }

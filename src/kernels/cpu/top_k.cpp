@@ -155,7 +155,7 @@ void top_k_of_row(const float* row, int64_t size, int64_t k, ScoredLabel* best, 
 }
 
 const float* row_in_float32(Floats row, int64_t size, Scratch& scratch) {
-  if (!row.is_bfloat16) {
+  if (row.is_float32()) {
     return static_cast<const float*>(row.data);
   }
   float* converted = scratch.reserve(round_up(size, kLanes));

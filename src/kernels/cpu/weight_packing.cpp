@@ -14,8 +14,8 @@ constexpr int64_t kStripColumns = PackedWeights::kStripColumns;
 constexpr int64_t kLineBytes = PackedWeights::kLineBytes;
 
 float element_at(Floats values, int64_t index) {
-  return values.is_bfloat16 ? bits_as<float>(uint32_t{static_cast<const uint16_t*>(values.data)[index]} << 16)
-                            : static_cast<const float*>(values.data)[index];
+  return !values.is_float32() ? bits_as<float>(uint32_t{static_cast<const uint16_t*>(values.data)[index]} << 16)
+                              : static_cast<const float*>(values.data)[index];
 }
 
 // One half of a strip: `rows` points to its first column in floats [depth, 16], and `lines` likewise.
@@ -23,8 +23,8 @@ void pack_bfloat16(const float* rows, int64_t count, char* lines) {
   for (int64_t line = 0; line < count; ++line) {
     ShortVec even;
     ShortVec odd;
-    store(Floats(&even, true), load(rows + 2 * line * kStripColumns));
-    store(Floats(&odd, true), load(rows + (2 * line + 1) * kStripColumns));
+    store(Floats(&even, FloatType::bfloat16), load(rows + 2 * line * kStripColumns));
+    store(Floats(&odd, FloatType::bfloat16), load(rows + (2 * line + 1) * kStripColumns));
     const BitsVec pairs = __builtin_convertvector(even, BitsVec) | __builtin_convertvector(odd, BitsVec) << 16;
     std::memcpy(lines + line * kLineBytes, &pairs, sizeof pairs);
   }
@@ -115,9 +115,9 @@ void unpack_columns(const PackedWeights& packed, std::span<const int64_t> column
         if (packed.type == WeightsType::int8) {
           row[k] = packed.scales[columns[i]] * static_cast<float>(bits_as<int8_t>(first[k / 4 * kLineBytes + k % 4]));
         } else if (packed.type == WeightsType::bfloat16) {
-          row[k] = element_at({first + k / 2 * kLineBytes, true}, k % 2);
+          row[k] = element_at({first + k / 2 * kLineBytes, FloatType::bfloat16}, k % 2);
         } else {
-          row[k] = element_at({first + k * kLineBytes, false}, 0);
+          row[k] = element_at({first + k * kLineBytes, FloatType::float32}, 0);
         }
       }
     }
