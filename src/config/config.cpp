@@ -7,7 +7,7 @@
 
 #include "base/input_limits.h"
 #include "base/json.h"
-#include "base/log.h"
+#include "base/notice.h"
 #include "base/text.h"
 #include "config/assignment.h"
 #include "config/config_node.h"
@@ -131,9 +131,19 @@ void warn_of_idle_vars(const Tree& before, const Tree& after) {
   const TreePtr vars = scope_of(after).globals->vars;
   for (const auto& [name, value] : vars->children) {
     if (!declared.globals->vars->find(name) && !mentions(after, name)) {
-      log::warning("{}: the config does not use this variable{}", value->origin.where("vars." + name),
-                   suggestion(name, declared.names()));
+      warn_once("unused_variable", "{}: the config does not use this variable{}", value->origin.where("vars." + name),
+                suggestion(name, declared.names()));
     }
+  }
+}
+
+void silence_listed_warnings(const Options& root) {
+  const std::vector<std::string> known = warning_ids();
+  for (const std::string& id : root.strings("silence_warnings")) {
+    if (std::ranges::count(known, id) == 0) {
+      throw root.error("silence_warnings", "no warning has the ID '{}'{}", excerpt(id), suggestion(id, known));
+    }
+    silence_warning(id);
   }
 }
 
@@ -211,7 +221,6 @@ Config Config::parse(std::string_view text, const Path& file, const std::vector<
   for (const std::string& assignment : assignments) {
     tree = config::with_assignment(tree, assignment);
   }
-  warn_of_idle_vars(*layers.result(), *tree);
   const config::Bound root{without_key(*tree, "vars"), scope_of(*tree)};
   config::check_references(root);
   auto node = std::make_shared<ConfigNode>(root, "");
@@ -219,6 +228,8 @@ Config Config::parse(std::string_view text, const Path& file, const std::vector<
   // They are gone, but a misspelling should still find them.
   node->ask_for("vars");
   node->ask_for("include");
+  silence_listed_warnings(Options(node));
+  warn_of_idle_vars(*layers.result(), *tree);
   return Config(node);
 }
 

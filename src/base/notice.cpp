@@ -1,0 +1,45 @@
+#include "base/notice.h"
+
+#include <mutex>
+#include <set>
+
+#include "base/log.h"
+
+namespace rtrain {
+namespace {
+
+struct Notices {
+  std::mutex mutex;
+  std::set<std::string, std::less<>> silenced_ids;
+  std::set<std::string> printed;
+};
+
+Notices& notices() {
+  static auto* instance = new Notices;  // Never destroyed: threads may warn while the process exits.
+  return *instance;
+}
+
+}  // namespace
+
+std::vector<std::string> warning_ids() {
+  return {
+      "no_effect",
+      "sequences_left_out",
+      "unused_variable",
+  };
+}
+
+void silence_warning(std::string_view id) {
+  const std::scoped_lock lock(notices().mutex);
+  notices().silenced_ids.emplace(id);
+}
+
+void write_warning_once(std::string_view id, std::string_view text) {
+  const std::string line = fmt::format("{} (if this is meant: silence_warnings: [{}])", text, id);
+  const std::scoped_lock lock(notices().mutex);
+  if (!notices().silenced_ids.contains(id) && notices().printed.insert(line).second) {
+    log::write(log::Level::warning, line);
+  }
+}
+
+}  // namespace rtrain
