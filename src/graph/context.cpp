@@ -14,6 +14,15 @@ bool innermost_has_own_path(const std::vector<const Module*>& running) {
 
 at::Tensor Context::weight(const Parameter& parameter) const { return parameter.cast(compute_type); }
 
+Context::DropoutKey Context::next_dropout_key() {
+  const size_t index = dropout_keys_taken++;
+  if (dropout_key_table.empty()) {
+    return {dropout_keys.next(), nullptr};
+  }
+  TORCH_INTERNAL_ASSERT(index < dropout_key_table.size());
+  return {0, dropout_key_table.data() + index};
+}
+
 std::string Context::running() const { return running_.empty() ? std::string() : running_.back()->path(); }
 
 void Context::enter(const Module& module) {

@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -45,14 +46,23 @@ class Context {
     std::vector<bool> is_read;
   };
 
+  // A mask's key is `key` plus, if it is not null, the number on the device that `offset` points to.
+  struct DropoutKey {
+    uint64_t key;
+    const uint64_t* offset;
+  };
+
   bool training = false;
   int64_t global_step = 0;
   // The type of activations. Norms and losses compute in float32 whatever it is.
   at::ScalarType compute_type = at::kFloat;
   // For draws on the host.
   Rng rng{0};
-  // Each dropout takes the next key, so putting a copy back repeats the masks. A GPU still draws from its generator.
+  // Each dropout takes the next key, so putting a copy back repeats the masks.
   Rng dropout_keys{0};
+  // While a stack is being recorded: the places on the device to which each replay writes the keys.
+  std::span<const uint64_t> dropout_key_table;
+  size_t dropout_keys_taken = 0;
   Observer* observer = nullptr;
   // Null unless CUDA graphs are on.
   StackGraphs* graphs = nullptr;
@@ -65,6 +75,8 @@ class Context {
 
   // The parameter in `compute_type`; see Parameter::cast.
   at::Tensor weight(const Parameter& parameter) const;
+
+  DropoutKey next_dropout_key();
 
   // Runs `body`, which gives a Tensor or Sequences, as the work of `module`.
   template <typename Body>

@@ -16,8 +16,8 @@ class CudaPath {
   CudaPath(std::string_view name, Trial trial) noexcept : name_(name), trial_(trial) {}
 
   // Whether to take this path for `x`: not empty, on a GPU, in float32, bfloat16 or float16, and the plain paths are
-  // not asked for. The first call for a device and type runs the trial on both paths. If they disagree, it warns, and
-  // the answer is no from then on.
+  // not asked for. The first call for a device and type runs the trial there, and on the plain paths of the CPU. If
+  // they disagree, it warns, and the answer is no from then on.
   bool takes(const at::Tensor& x) const;
 
  private:
