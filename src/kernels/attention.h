@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "kernels/host_device.h"
 #include "kernels/mask.h"
 #include "kernels/matrix.h"
 #include "kernels/rotation.h"
@@ -16,7 +17,9 @@ struct HeadRows {
   int64_t row_stride = 0;
   int64_t head_stride = 0;
 
-  Floats at(int64_t row, int64_t head) const { return values + (row * row_stride + head * head_stride); }
+  RTRAIN_HOST_DEVICE Floats at(int64_t row, int64_t head) const {
+    return values + (row * row_stride + head * head_stride);
+  }
 };
 
 // The inputs and the result of attention, or their gradients. k and v have the same type.
@@ -36,11 +39,15 @@ struct AttentionWindow {
   bool is_causal() const { return right == 0 && chunk_size == 1; }
   bool is_unlimited() const { return left == kUnlimited && right == kUnlimited; }
 
-  int64_t first_key(int64_t position) const { return std::max<int64_t>(chunk_start(position) - left, 0); }
-  int64_t end_key(int64_t position, int64_t keys) const {
+  RTRAIN_HOST_DEVICE int64_t first_key(int64_t position) const {
+    return std::max<int64_t>(chunk_start(position) - left, 0);
+  }
+  RTRAIN_HOST_DEVICE int64_t end_key(int64_t position, int64_t keys) const {
     return std::min(chunk_start(position) + chunk_size + right, keys);
   }
-  int64_t chunk_start(int64_t position) const { return chunk_size == 1 ? position : position - position % chunk_size; }
+  RTRAIN_HOST_DEVICE int64_t chunk_start(int64_t position) const {
+    return chunk_size == 1 ? position : position - position % chunk_size;
+  }
 };
 
 // The place of one frame in a KV cache: a page, and a row of that page.

@@ -21,6 +21,12 @@ Layout::Rule for_each_row(Entry entry) {
   };
 }
 
+// It is converted on the host, which saves a launch.
+at::Tensor send_index(std::vector<int64_t> values, at::ScalarType type, at::Device device) {
+  return type == at::kLong ? to_device(std::move(values), device)
+                           : to_tensor(to_array(to_device(std::move(values), at::kCPU).to(type)), device);
+}
+
 }  // namespace
 
 Layout::Layout(Lengths lengths, at::Device device, Nesting nesting)
@@ -39,6 +45,7 @@ std::shared_ptr<Layout> Layout::make_filled(Lengths lengths, int64_t longest, at
   auto layout = std::make_shared<Layout>(std::move(lengths), device, Nesting{});
   TORCH_INTERNAL_ASSERT(layout->max_length_ <= longest);
   layout->max_length_ = longest;
+  layout->is_filled_ = true;
   return layout;
 }
 
@@ -48,7 +55,7 @@ void Layout::change_lengths(Lengths lengths) {
   lengths_ = std::move(next.lengths_);
   offsets_ = std::move(next.offsets_);
   for (const auto& [name, index] : indices_) {
-    index.values.copy_(to_device(index.rule(*this), device_));
+    index.values.copy_(send_index(index.rule(*this), index.values.scalar_type(), device_));
   }
 }
 
@@ -77,10 +84,10 @@ const at::Tensor& Layout::lengths_on_device() const { return index("lengths", &L
 
 const at::Tensor& Layout::offsets_on_device() const { return index("offsets", &Layout::offsets); }
 
-const at::Tensor& Layout::index(const std::string& name, Rule rule) const {
+const at::Tensor& Layout::index(const std::string& name, Rule rule, at::ScalarType type) const {
   auto found = indices_.find(name);
   if (found == indices_.end()) {
-    at::Tensor values = to_device(rule(*this), device_);
+    at::Tensor values = send_index(rule(*this), type, device_);
     found = indices_.emplace(name, Index{std::move(values), std::move(rule)}).first;
   }
   return found->second.values;

@@ -33,6 +33,8 @@ class Layout {
   // The new lengths must give the same size() and rows(). The indices change in place, where a captured graph reads
   // them.
   void change_lengths(Lengths lengths);
+  // If so, what the host does must not depend on single lengths, since a captured graph repeats it for others.
+  bool is_filled() const { return is_filled_; }
 
   // The same sequences, with the same owners, at other lengths.
   LayoutPtr with_lengths(Lengths lengths) const { return make(std::move(lengths), device_, nesting_); }
@@ -61,10 +63,10 @@ class Layout {
   const at::Tensor& lengths_on_device() const;
   const at::Tensor& offsets_on_device() const;
 
-  // Any other int64 index: computed on the host and sent to the device on the first call with this name. The rule is
-  // kept, so it must capture by value.
+  // Any other index: computed on the host and sent to the device, as `type`, on the first call with this name. The rule
+  // is kept, so it must capture by value.
   using Rule = std::function<std::vector<int64_t>(const Layout&)>;
-  const at::Tensor& index(const std::string& name, Rule rule) const;
+  const at::Tensor& index(const std::string& name, Rule rule, at::ScalarType type = at::kLong) const;
 
  private:
   struct Index {
@@ -75,6 +77,7 @@ class Layout {
   Lengths lengths_;
   Lengths offsets_;
   int64_t max_length_ = 0;
+  bool is_filled_ = false;
   at::Device device_;
   Nesting nesting_;
   mutable std::map<std::string, Index> indices_;
