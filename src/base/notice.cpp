@@ -23,9 +23,9 @@ Notices& notices() {
 
 std::vector<std::string> warning_ids() {
   return {
-      "no_effect",
-      "sequences_left_out",
-      "unused_variable",
+      "config_changed", "converted_weights", "data_changed",      "labels_differ",      "missing_epochs",
+      "no_effect",      "preload_not_used",  "preload_overrides", "sample_rate",        "sequences_left_out",
+      "untied_weights", "unused_tensors",    "unused_variable",   "zero_learning_rate",
   };
 }
 

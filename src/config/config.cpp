@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <fstream>
 
+#include "base/input_files.h"
 #include "base/input_limits.h"
 #include "base/json.h"
 #include "base/notice.h"
@@ -25,6 +26,7 @@ constexpr size_t kMaxIncludeDepth = 32;
 constexpr int kMaxIncludedFiles = 1000;
 
 std::string read_config_file(const Path& file) {
+  note_input_file(file);
   std::ifstream stream(file, std::ios::binary);
   std::string text;
   std::array<char, 1 << 16> block{};

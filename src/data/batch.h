@@ -14,6 +14,8 @@ namespace rtrain {
 struct Example {
   std::string tag;
   std::map<std::string, Array> data;
+  // Of the keys that hold a recording.
+  std::map<std::string, int64_t> sample_rates{};
 };
 
 // One data key of a batch: the sequences joined along time.
@@ -37,6 +39,8 @@ struct Batch {
   // The point after this batch, and the share of the epoch's order that lies before this batch, from 0 to 1.
   Cursor next{};
   double progress = 0;
+  // Of the first key that holds recordings. Only a batch from the loader has this.
+  double audio_seconds = 0;
 
   int64_t size() const { return std::ssize(tags); }
   Example example(int64_t index) const;

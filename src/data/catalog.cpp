@@ -8,22 +8,43 @@
 
 #include "base/text.h"
 #include "data/extern_data.h"
+#include "data/fingerprint.h"
 #include "data/source.h"
 
 namespace rtrain {
 namespace {
 
-// A dataset with the schema that `extern_data` has completed.
+using ExpectedRates = std::map<std::string, ExpectedRate>;
+
+// A dataset with the schema that `extern_data` and the network have completed.
 class DeclaredDataset final : public Dataset {
  public:
-  DeclaredDataset(SourcePtr source, Schema schema) : source_(std::move(source)), schema_(std::move(schema)) {}
+  DeclaredDataset(SourcePtr source, Schema schema, std::string where, const ExpectedRates& rates)
+      : source_(std::move(source)), schema_(std::move(schema)), where_(std::move(where)), rates_(rates) {}
 
-  Schema schema() const override { return schema_; }
-  Epoch open(int64_t epoch, Shard shard) override { return source_->open(epoch, shard); }
+  Schema schema() const override {
+    Schema schema = schema_;
+    for (auto& [key, field] : schema) {
+      if (const auto rate = rates_.find(key); rate != rates_.end()) {
+        field.expected_rate = rate->second;
+      }
+    }
+    return schema;
+  }
+
+  Epoch open(int64_t epoch, Shard shard) override {
+    Epoch result = source_->open(epoch, shard);
+    for (std::string& omission : result.omissions) {
+      omission = fmt::format("{}: {}", where_, omission);
+    }
+    return result;
+  }
 
  private:
   SourcePtr source_;
   Schema schema_;
+  std::string where_;
+  const ExpectedRates& rates_;
 };
 
 struct CatalogEntry {
@@ -31,6 +52,8 @@ struct CatalogEntry {
   Setting setting;
   bool sorted_by_default;
   std::unique_ptr<Dataset> dataset{};
+  // Empty until the dataset has been built or described.
+  Schema schema{};
 };
 
 }  // namespace
@@ -39,6 +62,7 @@ struct Catalog::State {
   Options root;
   std::vector<CatalogEntry> entries{};
   std::optional<ExternData> extern_data{};
+  ExpectedRates rates{};
 
   void add(const Options& parent, const std::string& name, bool sorted_by_default) {
     if (const std::optional<Setting> setting = parent.find(name)) {
@@ -79,8 +103,17 @@ struct Catalog::State {
   }
 
   // An evaluation set may come without targets, so only `train` needs every key.
-  Schema completed(Schema schema, const std::string& name) {
-    return declarations().apply(std::move(schema), name, name == "train");
+  const Schema& complete(CatalogEntry& entry, Schema schema) {
+    schema = declarations().apply(std::move(schema), entry.name, entry.name == "train");
+    for (const CatalogEntry& other : entries) {
+      for (const auto& [key, field] : other.schema) {
+        if (const auto own = schema.find(key); &other != &entry && own != schema.end()) {
+          check_same_labels(own->second, fmt::format("{}: the key '{}'", entry.setting.where(), key), field,
+                            other.name);
+        }
+      }
+    }
+    return entry.schema = std::move(schema);
   }
 };
 
@@ -108,21 +141,23 @@ Dataset& Catalog::get(const std::string& name) {
     const Options options = entry.setting.options();
     SourcePtr source = make_source(options, OrderingOptions(entry.sorted_by_default));
     options.reject_unread();
-    Schema schema = state_->completed(source->schema(), name);
-    entry.dataset = std::make_unique<DeclaredDataset>(std::move(source), std::move(schema));
+    const Schema& schema = state_->complete(entry, source->schema());
+    entry.dataset = std::make_unique<DeclaredDataset>(std::move(source), schema, entry.setting.where(), state_->rates);
   }
   return *entry.dataset;
 }
 
 std::optional<Schema> Catalog::describe(const std::string& name) {
-  const CatalogEntry& entry = state_->at(name);
+  CatalogEntry& entry = state_->at(name);
   if (entry.dataset) {
     return entry.dataset->schema();
   }
   const std::optional<Schema> schema = describe_source(entry.setting.options());
-  return schema ? std::optional(state_->completed(*schema, name)) : std::nullopt;
+  return schema ? std::optional(state_->complete(entry, *schema)) : std::nullopt;
 }
 
 const ExternData& Catalog::extern_data() { return state_->declarations(); }
+
+void Catalog::expect_sample_rate(const std::string& key, const ExpectedRate& rate) { state_->rates[key] = rate; }
 
 }  // namespace rtrain

@@ -21,11 +21,14 @@ class Catalog {
   bool has(const std::string& name) const;
   // Those that the config has, in the order above.
   std::vector<std::string> names() const;
-  // With `extern_data` checked and applied to its schema. An unknown name or option is an InputError.
+  // With `extern_data` checked and applied to its schema. An unknown name or option is an InputError, and so is a
+  // label that has another id in a dataset that was asked for earlier.
   Dataset& get(const std::string& name);
   // The same schema without opening a corpus. Nothing if the dataset's options do not tell it.
   std::optional<Schema> describe(const std::string& name);
   const ExternData& extern_data();
+  // Puts the rate into the schema of each dataset that has the key.
+  void expect_sample_rate(const std::string& key, const ExpectedRate& rate);
 
  private:
   struct State;

@@ -48,6 +48,11 @@ const Field* DataKeys::find(const std::string& key) {
   return known_.contains(key) ? &known_.at(key) : nullptr;
 }
 
+void DataKeys::expect_sample_rate(const std::string& key, int64_t hertz, const std::string& where) {
+  known_.at(key).expected_rate = {hertz, where};
+  catalog_.expect_sample_rate(key, {hertz, where});
+}
+
 void DataKeys::search(const std::string& key) {
   while (!known_.contains(key) && !untried_.empty() && try_dataset(untried_.front(), key)) {
     untried_.pop_front();

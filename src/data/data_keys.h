@@ -25,6 +25,10 @@ class DataKeys {
   // Null if nothing has the key. Others may become known on the way.
   const Field* find(const std::string& key);
 
+  // Says at which rate the network takes a known key's waveforms to be sampled. Datasets then warn of other recordings,
+  // and `forward --input` converts them.
+  void expect_sample_rate(const std::string& key, int64_t hertz, const std::string& where);
+
   const Schema& known() const { return known_; }
   // The dataset that a known key is from, or "extern_data".
   const std::string& origin(const std::string& key) const { return origins_.at(key); }

@@ -1,4 +1,5 @@
 #include "data/dataset.h"
+#include "data/provenance.h"
 
 namespace rtrain {
 
@@ -6,5 +7,9 @@ int64_t Corpus::length(int64_t index, const std::string& key) const {
   Rng rng(0);
   return get(index, rng).data.at(key).length();
 }
+
+std::vector<std::string> Corpus::written_texts(int64_t /*index*/, const std::string& /*key*/) const { return {}; }
+
+Provenance Corpus::provenance() const { return {}; }
 
 }  // namespace rtrain

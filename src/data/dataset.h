@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,6 +9,8 @@
 #include "data/schema.h"
 
 namespace rtrain {
+
+struct Provenance;
 
 // Sequences with random access. Immutable, and safe across threads.
 class Corpus {
@@ -24,8 +25,10 @@ class Corpus {
   virtual Example get(int64_t index, Rng& rng) const = 0;
   // The true length of one key. Unless a corpus knows better, this reads the sequence.
   virtual int64_t length(int64_t index, const std::string& key) const;
-  // Only for lines that are tagged by their number: the index of the sequence after each line that was skipped.
-  virtual std::optional<std::vector<int64_t>> skipped_lines() const { return std::nullopt; }
+  // The text that a key's labels were made of, as it was written; for an n-best list each of its texts. Empty if the
+  // corpus has only the labels.
+  virtual std::vector<std::string> written_texts(int64_t index, const std::string& key) const;
+  virtual Provenance provenance() const;
 };
 
 using CorpusPtr = std::shared_ptr<const Corpus>;
@@ -39,6 +42,8 @@ struct Shard {
 struct Epoch {
   CorpusPtr corpus;
   Indices order;
+  // Sentences on the sequences that no shard of this epoch has.
+  std::vector<std::string> omissions{};
 };
 
 class Dataset {

@@ -73,6 +73,7 @@ class ExampleStream::Readers {
 
   ~Readers() { stop(); }
 
+  const Epoch& epoch() const { return epoch_; }
   int64_t size() const { return std::ssize(epoch_.order); }
 
   std::optional<PlacedExample> next() {
@@ -191,6 +192,7 @@ ExampleStream::ExampleStream(Dataset& dataset, const LoadRequest& request)
 
 ExampleStream::~ExampleStream() = default;
 
+const Epoch& ExampleStream::epoch() const { return readers_->epoch(); }
 int64_t ExampleStream::size() const { return readers_->size(); }
 std::optional<PlacedExample> ExampleStream::next() { return readers_->next(); }
 void ExampleStream::stop() { readers_->stop(); }

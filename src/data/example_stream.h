@@ -22,6 +22,7 @@ class ExampleStream {
   ExampleStream(Dataset& dataset, const LoadRequest& request);
   ~ExampleStream();
 
+  const Epoch& epoch() const;
   int64_t size() const;
   // Nothing at the end. A failure is a SequenceError, thrown in its place.
   std::optional<PlacedExample> next();

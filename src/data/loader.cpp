@@ -7,6 +7,8 @@
 #include <thread>
 #include <utility>
 
+#include "base/digest.h"
+#include "base/notice.h"
 #include "data/batcher.h"
 #include "data/example_stream.h"
 
@@ -29,6 +31,11 @@ struct Loader::State {
       : stream(dataset, request),
         batcher(rules, dataset.schema(), stream.size()),
         chunks_to_skip(request.start.chunks_to_skip) {
+    if (rules.purpose != BatchingRules::Purpose::train && request.shard.index == 0) {
+      for (const std::string& omission : stream.epoch().omissions) {
+        warn_once("sequences_left_out", "{}", omission);
+      }
+    }
     if (request.threads > 0) {
       producer = std::jthread([this] { produce_ahead(); });
     }
@@ -125,5 +132,15 @@ std::optional<Batch> Loader::next() {
 
 int64_t Loader::num_sequences() const { return state_->stream.size(); }
 int64_t Loader::num_dropped() const { return state_->latest.dropped; }
+
+const Corpus& Loader::corpus() const { return *state_->stream.epoch().corpus; }
+
+std::string Loader::order_fingerprint() const {
+  Digest digest;
+  for (const int64_t index : state_->stream.epoch().order) {
+    digest.add(index);
+  }
+  return digest.hex();
+}
 
 }  // namespace rtrain

@@ -32,7 +32,8 @@ struct LoadRequest {
   int64_t threads = 1;
 };
 
-// Reads one epoch ahead in the background and gives its batches in order.
+// Reads one epoch ahead in the background and gives its batches in order. Unless the purpose is to train, it warns of
+// sequences that the dataset leaves out of the epoch.
 class Loader {
  public:
   Loader(Dataset& dataset, const BatchingRules& rules, const LoadRequest& request);
@@ -44,6 +45,11 @@ class Loader {
   // The sequences of the epoch before filtering and chunking, and how many of those read so far were dropped.
   int64_t num_sequences() const;
   int64_t num_dropped() const;
+
+  // The corpus that the batches' `corpus_indices` are of.
+  const Corpus& corpus() const;
+  // Changes with the order of this shard's epoch, which a Cursor is a place in.
+  std::string order_fingerprint() const;
 
  private:
   struct State;

@@ -15,6 +15,7 @@
 namespace rtrain {
 
 class Options;
+class Setting;
 
 // Turns text into label ids and back. Immutable, and safe across threads.
 class Vocabulary {
@@ -33,6 +34,9 @@ class Vocabulary {
   // The text that `encode` was given.
   std::string text_of(std::span<const int32_t> ids) const { return decode(without_affixes(ids)); }
 
+  // Whether a space is a label like any other, so that nothing stands between texts whose ids are joined.
+  virtual bool spells_spaces() const { return false; }
+
   virtual std::optional<int32_t> unknown_id() const = 0;
   virtual std::optional<int32_t> bos_id() const = 0;
   virtual std::optional<int32_t> eos_id() const = 0;
@@ -49,6 +53,8 @@ struct VocabularyClass {
 };
 
 VocabularyPtr make_vocabulary(const Options& options);
+// Also takes the name of a file, which stands for {vocab_file: NAME}.
+VocabularyPtr make_vocabulary(const Setting& setting);
 // Words joined by spaces, without an unknown label: for the label names of an HDF file.
 VocabularyPtr make_word_vocabulary(std::vector<std::string> labels);
 // Words from a file, as with `vocab_file`. An unknown label that the file lacks is an InputError.

@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "base/error.h"
+#include "base/input_files.h"
 
 namespace rtrain {
 
@@ -19,12 +20,22 @@ void fail_to_write(const Path& name, int error_number) {
 
 void report_file_size_limit_as_error() { std::signal(SIGXFSZ, SIG_IGN); }
 
+void occupy_standard_streams() {
+  for (const int number : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(number, F_GETFD) < 0) {
+      // Takes the lowest free number. In the wrong direction, so that using the stream still fails.
+      open("/dev/null", number == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+    }
+  }
+}
+
 Descriptor Descriptor::for_reading(const Path& file) {
   const bool standard = file == "-";
   const int number = standard ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(file.c_str(), O_RDONLY | O_CLOEXEC);
   if (number < 0) {
     fail_to_read(file, errno);
   }
+  note_input_file(standard ? "/dev/stdin" : file);
   return {number, standard ? "standard input" : file};
 }
 

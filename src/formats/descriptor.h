@@ -39,6 +39,9 @@ class Descriptor {
 // By default, a write beyond `ulimit -f` kills the process with a signal and no message.
 void report_file_size_limit_as_error();
 
+// A closed standard stream would leave its number to the next file that is opened, which would then get the log.
+void occupy_standard_streams();
+
 [[noreturn]] void fail_to_read(const Path& name, int error_number);
 [[noreturn]] void fail_to_write(const Path& name, int error_number);
 

@@ -5,6 +5,7 @@
 #include <cerrno>
 
 #include "base/error.h"
+#include "base/input_files.h"
 #include "formats/descriptor.h"
 #include "formats/handle_cache.h"
 
@@ -21,11 +22,9 @@ FileVersion version_of(const struct stat& status) {
   return {status.st_ino, status.st_size, status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec};
 }
 
-[[noreturn]] void fail_as_changed(const Path& file) {
-  throw InputError("{}: the file was changed while it was in use", file);
-}
-
 }  // namespace
+
+void fail_as_changed(const Path& file) { throw InputError("{}: the file was changed while it was in use", file); }
 
 FileVersion FileVersion::of(const Path& file) {
   struct stat status{};
@@ -38,6 +37,10 @@ FileVersion FileVersion::of(const Path& file) {
   return version_of(status);
 }
 
+RandomAccessFile::RandomAccessFile(const Path& file) : path_(file), version_(FileVersion::of(file)) {
+  note_input_file(file);
+}
+
 RandomAccessFile::~RandomAccessFile() { descriptors().forget(this); }
 
 void RandomAccessFile::require_same_file() const {
@@ -47,12 +50,16 @@ void RandomAccessFile::require_same_file() const {
   }
 }
 
-void RandomAccessFile::require_unmodified() const {
+FileVersion RandomAccessFile::current_version() const {
   struct stat status{};
   if (fstat(descriptor()->number(), &status) != 0) {
     fail_to_read(path_, errno);
   }
-  if (version_of(status) != version_) {
+  return version_of(status);
+}
+
+void RandomAccessFile::require_unmodified() const {
+  if (current_version() != version_) {
     fail_as_changed(path_);
   }
 }

@@ -25,13 +25,16 @@ struct FileVersion {
 // A regular file that any thread reads by offset. Its descriptor is closed and reopened as other files need one.
 class RandomAccessFile {
  public:
-  explicit RandomAccessFile(const Path& file) : path_(file), version_(FileVersion::of(file)) {}
+  explicit RandomAccessFile(const Path& file);
   RandomAccessFile(const RandomAccessFile&) = delete;
   RandomAccessFile& operator=(const RandomAccessFile&) = delete;
   ~RandomAccessFile();
 
   const Path& path() const { return path_; }
   int64_t size() const { return version_.size; }
+  // As the file was when this object was made, and as the open file is now.
+  const FileVersion& first_version() const { return version_; }
+  FileVersion current_version() const;
 
   // Fills all of `target`, or throws an InputError.
   void read(int64_t offset, std::span<std::byte> target) const;
@@ -47,5 +50,7 @@ class RandomAccessFile {
   Path path_;
   FileVersion version_;
 };
+
+[[noreturn]] void fail_as_changed(const Path& file);
 
 }  // namespace rtrain

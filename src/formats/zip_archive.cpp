@@ -243,6 +243,8 @@ bool ZipArchive::has(const std::string& member) const {
 
 int64_t ZipArchive::size_of(const std::string& member) const { return int64_t(state_->borrow()->stat(member).size); }
 
+uint32_t ZipArchive::checksum_of(const std::string& member) const { return state_->borrow()->stat(member).crc; }
+
 std::string ZipArchive::read(const std::string& member) const {
   std::string bytes(size_of(member), '\0');
   state_->borrow()->read(member, std::as_writable_bytes(std::span(bytes)));

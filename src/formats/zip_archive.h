@@ -25,6 +25,8 @@ class ZipArchive {
   bool has(const std::string& member) const;
   // Unpacked, in bytes.
   int64_t size_of(const std::string& member) const;
+  // As the archive's directory states it.
+  uint32_t checksum_of(const std::string& member) const;
 
   std::string read(const std::string& member) const;
   // Compares the member's checksum without keeping the member in memory.

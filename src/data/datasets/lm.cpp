@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "data/datasets/classes.h"
+#include "data/provenance.h"
 #include "formats/text_file.h"
 
 namespace rtrain::datasets {
@@ -60,8 +61,8 @@ class LmCorpus final : public Corpus {
     return tags_.empty() ? tag_prefix_ + std::to_string(index) : tags_[index];
   }
   double sort_key(int64_t index) const override { return double(text(index).size()); }
-  std::optional<Indices> skipped_lines() const override {
-    return tags_.empty() ? std::optional(skipped_) : std::nullopt;
+  Provenance provenance() const override {
+    return {.skipped_lines = tags_.empty() ? std::optional(skipped_) : std::nullopt};
   }
 
   Example get(int64_t index, Rng& rng) const override {

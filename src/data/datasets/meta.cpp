@@ -6,6 +6,7 @@
 #include "data/datasets/classes.h"
 #include "data/datasets/members.h"
 #include "data/ordering.h"
+#include "data/provenance.h"
 #include "data/tag_index.h"
 #include "formats/pickle.h"
 #include "formats/text_file.h"
@@ -216,7 +217,7 @@ class MetaDataset final : public Source {
 
   // An empty line that is one half of a pair would shift all later pairs. Stray ones in a single file are harmless.
   void refuse_shifted_lines(const Corpus& lead, const Corpus& other, size_t member) const {
-    const std::optional<Indices> own = lead.skipped_lines(), others = other.skipped_lines();
+    const std::optional<Indices> own = lead.provenance().skipped_lines, others = other.provenance().skipped_lines;
     if (!own || !others || *own == *others || (lead.size() == other.size() && (own->empty() || others->empty()))) {
       return;
     }
