@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <functional>
 #include <span>
 #include <string>
 #include <vector>
@@ -40,6 +41,12 @@ class Context {
     std::string message;
   };
 
+  // Notices that depend on float32 numbers on the device. They are made once those have arrived, so nothing waits.
+  struct LateNotices {
+    at::Tensor numbers;
+    std::function<std::vector<Notice>(const std::vector<double>&)> make;
+  };
+
   // The node that the plan is running, and for each of its outputs whether anything reads it.
   struct Turn {
     const Module* node = nullptr;
@@ -72,6 +79,7 @@ class Context {
 
   std::vector<BufferUpdate> buffer_updates;
   std::vector<Notice> notices;
+  std::vector<LateNotices> late_notices;
 
   // The parameter in `compute_type`; see Parameter::cast.
   at::Tensor weight(const Parameter& parameter) const;
