@@ -79,13 +79,26 @@ at::Tensor Parameter::cast(at::ScalarType type) const {
   return copy;
 }
 
+at::Tensor Parameter::kept_cast() const {
+  const at::Tensor& copy = current_copies().cast;
+  return copy.defined() ? copy.variable_data() : copy;
+}
+
+void Parameter::keep_only_cast() const {
+  copies.version = value._version();
+  copies.packed.reset();
+}
+
 ops::Projection Parameter::projection(at::ScalarType type) const {
   if (packed) {
     return {.packed = packed};
   }
   std::shared_ptr<const ops::PackedMatrix>& packed_copy = current_copies().packed;
   if (c10::GradMode::is_enabled() || !ops::packing_pays(value.device(), type)) {
-    return {.weight = cast(type), .transposed = role == Role::transposed_matrix};
+    const bool has_uncast = value.is_cuda() && value.scalar_type() == at::kFloat && type != at::kFloat;
+    return {.weight = cast(type),
+            .transposed = role == Role::transposed_matrix,
+            .uncast_weight = has_uncast ? value : at::Tensor()};
   }
   // Scoring and search between two epochs use the same values many times.
   if (!packed_copy) {

@@ -64,6 +64,12 @@ struct Parameter {
   // as those of fused optimizers are.
   void drop_copies() const { copies = Copies{}; }
 
+  // For an optimizer, which can renew the copy that `cast` keeps along with `value`. This gives its elements, or an
+  // undefined tensor if there is none.
+  at::Tensor kept_cast() const;
+  // Call this once both have their new values. It frees the other copies.
+  void keep_only_cast() const;
+
   // What `cast` and `projection` keep, and the tensor, elements and version of `value` that it was made from.
   struct Copies {
     at::Tensor source{};

@@ -10,6 +10,8 @@ namespace rtrain::kernels {
 // any part.
 struct Mask {
   static constexpr int kBits = 24;
+  // Row r of key k is row 0 of key k + r * kRowStep.
+  static constexpr uint64_t kRowStep = 0x9e3779b97f4a7c15U;
 
   uint64_t key = 0;
   // If not null, it points to a number on the kernel's device that is added to the key. A CUDA graph repeats its
@@ -30,7 +32,7 @@ class RowDraws {
   RTRAIN_HOST_DEVICE RowDraws(const Mask& mask, int64_t row) {
     // SplitMix64 gives each row a key of its own.
     uint64_t bits = mask.key + (mask.key_offset != nullptr ? *mask.key_offset : 0) +
-                    (mask.shared_by_rows ? 0 : row) * 0x9e3779b97f4a7c15U;
+                    (mask.shared_by_rows ? 0 : row) * Mask::kRowStep;
     bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9U;
     bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebU;
     bits ^= bits >> 31;

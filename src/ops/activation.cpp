@@ -5,6 +5,7 @@
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/silu.h>
 
+#include "kernels/cpu/activation.h"
 #include "ops/differentiable.h"
 #include "ops/paths.h"
 
@@ -55,14 +56,15 @@ at::Tensor fast_activate(const at::Tensor& input, const kernels::MaskedActivatio
   const at::Tensor x = as_rows(input);
   const auto backward = [function](const at::Tensor& gradient, const Tensors& saved) -> Tensors {
     const at::Tensor x_gradient = saved[0].new_empty(saved[0].sizes());
-    kernels::activate_backward(function, matrix_of(saved[0]), matrix_of(gradient), matrix_of(x_gradient), {});
+    run(kernels::ActivationBackwardTask{
+        {function, matrix_of(saved[0]), {}}, matrix_of(gradient), matrix_of(x_gradient)});
     return {x_gradient};
   };
   const at::Tensor result = differentiable({x}, [&]() -> ForwardResult {
-    const at::Tensor y = x.new_empty({x.size(0), function.gate ? x.size(1) / 2 : x.size(1)});
-    kernels::activate(function, matrix_of(x), matrix_of(y));
+    const at::Tensor y = x.new_empty({x.size(0), function.gated ? x.size(1) / 2 : x.size(1)});
+    run(kernels::ActivationTask{function, matrix_of(x), matrix_of(y)});
     // A relu's derivative can be read from its result, which the next layer saves anyway.
-    return {y, {function.activation == Activation::relu && !function.gate ? y : x}, backward};
+    return {y, {function.result_gives_slope() ? y : x}, backward};
   });
   return with_rows_of(input, result);
 }
@@ -100,7 +102,7 @@ at::Tensor activate(const at::Tensor& x, Activation activation) {
 
 at::Tensor activate_gated(const at::Tensor& x, Activation activation, Activation gate) {
   if (has_kernel(activation) && has_kernel(gate) && takes_fast_path(x) && x.size(-1) % 2 == 0) {
-    return fast_activate(x, {activation, gate});
+    return fast_activate(x, {activation, true, gate});
   }
   const std::vector<at::Tensor> halves = x.chunk(2, -1);
   return activate(halves[0], activation) * activate(halves[1], gate);

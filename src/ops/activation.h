@@ -5,7 +5,7 @@
 #include <map>
 #include <string>
 
-#include "kernels/cpu/activation.h"
+#include "kernels/activation.h"
 
 namespace rtrain::ops {
 

@@ -25,6 +25,15 @@ struct ForwardResult {
 // Runs `forward` with autograd off, and records it if an input needs a gradient. Inputs may be undefined.
 at::Tensor differentiable(const Tensors& inputs, const std::function<ForwardResult()>& forward);
 
+// The same for several results. The gradient of a result that nothing has used is undefined, but one at least is not.
+struct ForwardResults {
+  Tensors results;
+  Tensors saved;
+  std::function<Tensors(const Tensors& gradients, const Tensors& saved)> backward;
+};
+
+Tensors differentiable_results(const Tensors& inputs, const std::function<ForwardResults()>& forward);
+
 // For naming the saved tensors in a structured binding.
 template <size_t Count>
 std::array<at::Tensor, Count> unpack(const Tensors& saved) {

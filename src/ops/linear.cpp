@@ -4,7 +4,9 @@
 
 #include <vector>
 
+#include "kernels/cpu/activation.h"
 #include "kernels/cpu/rows.h"
+#include "ops/column_sums.h"
 #include "ops/differentiable.h"
 #include "ops/packed_matrix.h"
 #include "ops/paths.h"
@@ -102,7 +104,7 @@ at::Tensor fast_feed_forward(const at::Tensor& x, const Projection& in, const ke
                              const Projection& out, const Residual& residual) {
   const kernels::Mask mask = draw_mask(residual.dropout, residual.scale);
   // A masked relu has the same slope at its result as at its input, so the result can stand for both.
-  const bool in_place = function.activation == Activation::relu && !function.gate;
+  const bool in_place = function.activation == Activation::relu && !function.gated;
   Products first(in);
   Products second(out);
   // At least half of a relu's results are zeros, and more as training goes on.
@@ -112,13 +114,16 @@ at::Tensor fast_feed_forward(const at::Tensor& x, const Projection& in, const ke
     const auto& [x, in_weight, in_bias, inner, out_weight, out_bias] = unpack<6>(saved);
     const BranchGradients branch = branch_gradients(gradient, mask, out_bias);
     const at::Tensor hidden_gradient = second.input_gradient(out_weight, branch.product);
-    const at::Tensor inner_gradient = function.gate ? inner.new_empty(inner.sizes()) : hidden_gradient;
+    const at::Tensor inner_gradient = function.gated ? inner.new_empty(inner.sizes()) : hidden_gradient;
     const at::Tensor hidden = in_place ? at::Tensor() : inner.new_empty(hidden_gradient.sizes());
-    const std::vector<float> sums = kernels::activate_backward(function, matrix_of(inner), matrix_of(hidden_gradient),
-                                                               matrix_of(inner_gradient), matrix_of(hidden));
+    const ColumnSums sums(inner, 0, inner.size(1));
+    run(kernels::ActivationBackwardTask{{function, matrix_of(inner), matrix_of(hidden)},
+                                        matrix_of(hidden_gradient),
+                                        matrix_of(inner_gradient),
+                                        sums.task()});
     return {first.input_gradient(in_weight, inner_gradient),
             first.weight_gradient(x, inner_gradient),
-            gradient_like(in_bias, sums),
+            sums.gradient_of(in_bias),
             second.weight_gradient(in_place ? inner : hidden, branch.product),
             branch.bias,
             gradient};
@@ -126,8 +131,8 @@ at::Tensor fast_feed_forward(const at::Tensor& x, const Projection& in, const ke
   return differentiable({x, in.weight, in.bias, out.weight, out.bias, residual.stream}, [&]() -> ForwardResult {
     const at::Tensor inner = first.project(x, in);
     const at::Tensor hidden =
-        in_place ? inner : x.new_empty({x.size(0), function.gate ? inner.size(1) / 2 : inner.size(1)});
-    kernels::activate(function, matrix_of(inner), matrix_of(hidden));
+        in_place ? inner : x.new_empty({x.size(0), function.gated ? inner.size(1) / 2 : inner.size(1)});
+    run(kernels::ActivationTask{function, matrix_of(inner), matrix_of(hidden)});
     return {second.project(hidden, out, mask, residual.stream),
             {x, in.weight, in.bias, inner, out.weight, out.bias},
             backward};
@@ -173,7 +178,7 @@ void leave_out_dropped(int64_t rows, Projection& in, kernels::MaskedActivation& 
     return;
   }
   out.weight = select_slices(out.weight, out.transposed ? 1 : 0, units);
-  for (int64_t i = 0; i < kept && function.gate; ++i) {
+  for (int64_t i = 0; i < kept && function.gated; ++i) {
     units.push_back(units[i] < 0 ? -1 : units[i] + size);
   }
   in.weight = select_slices(in.weight, in.transposed ? 0 : 1, units);
@@ -205,7 +210,8 @@ at::Tensor feed_forward(const at::Tensor& x, const FeedForward& block, const Res
       !block.in.low_rank && !block.out.low_rank && joins_in_place(x, block.out, residual.stream)) {
     Projection in = block.in;
     Projection out = block.out;
-    kernels::MaskedActivation function{block.activation, block.gate, draw_mask(block.dropout)};
+    kernels::MaskedActivation function{block.activation, block.gate.has_value(),
+                                       block.gate.value_or(Activation::identity), draw_mask(block.dropout)};
     if (function.mask.shared_by_rows && !in.packed && !out.packed) {
       leave_out_dropped(x.size(0), in, function, out);
     }

@@ -62,6 +62,12 @@ kernels::Matrix matrix_of(const at::Tensor& x) {
   return {first_element(x), x.size(0), x.size(1), x.stride(0)};
 }
 
+float* floats_of(const at::Tensor& x) {
+  const kernels::Floats values = values_of(x);
+  TORCH_INTERNAL_ASSERT(values.is_float32());
+  return static_cast<float*>(values.data);
+}
+
 at::Tensor as_rows(const at::Tensor& x) {
   if (x.dim() == 2) {
     return x.contiguous();

@@ -31,6 +31,10 @@ struct Projection {
   // A matrix that takes no gradient: prepacked float32 or bfloat16, or int8.
   std::shared_ptr<const PackedMatrix> packed{};
   std::optional<LowRank> low_rank{};
+  // These two save a GPU its casts, and may be undefined. The float32 tensor that `weight` is a copy of, which then
+  // gets its gradient directly; and `bias` in the type of the activations.
+  at::Tensor uncast_weight{};
+  at::Tensor cast_bias{};
 
   int64_t in_size() const;
   int64_t out_size() const;

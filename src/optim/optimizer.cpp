@@ -8,6 +8,7 @@
 #include <map>
 
 #include "base/log.h"
+#include "base/notice.h"
 #include "base/text.h"
 #include "ops/transfer.h"
 
@@ -27,12 +28,28 @@ bool matches(const std::string& pattern, const NamedParameter& parameter) {
   return fnmatch(pattern.c_str(), parameter.name.c_str(), 0) == 0;
 }
 
+bool is_in(const OptimizerSettings::Group& group, const NamedParameter& parameter) {
+  return std::ranges::any_of(group.patterns, [&](const std::string& pattern) { return matches(pattern, parameter); });
+}
+
 void check_names(const OptimizerSettings& settings, const std::vector<NamedParameter>& parameters) {
   for (const OptimizerSettings::Group& group : settings.groups) {
     for (const std::string& pattern : group.patterns) {
       if (std::ranges::none_of(parameters, [&](const NamedParameter& p) { return matches(pattern, p); })) {
         throw InputError("{}: '{}' matches no trained parameter", group.where, pattern);
       }
+    }
+  }
+  std::vector<bool> taken(parameters.size());
+  for (const OptimizerSettings::Group& group : settings.groups) {
+    bool wins = false;
+    for (size_t i = 0; i < parameters.size(); ++i) {
+      if (!taken[i] && is_in(group, parameters[i])) {
+        taken[i] = wins = true;
+      }
+    }
+    if (!wins) {
+      warn_once("no_effect", "{}: has no effect, as earlier groups take all that it matches", group.where);
     }
   }
   std::vector<std::string> classes;
@@ -42,11 +59,12 @@ void check_names(const OptimizerSettings& settings, const std::vector<NamedParam
   }
   for (const std::string& name : settings.classes_without_decay) {
     if (settings.weight_decay.value_or(0) == 0) {
-      log::warning("{}: has no effect unless the optimizer gives a weight_decay", settings.where_classes);
+      warn_once("no_effect", "{}: has no effect unless the optimizer gives a weight_decay", settings.where_classes);
       break;
     }
     if (std::ranges::count(classes, name) == 0) {
-      log::warning("{}: no parameter belongs to a '{}'{}", settings.where_classes, name, suggestion(name, classes));
+      warn_once("no_effect", "{}: no parameter belongs to a '{}'{}", settings.where_classes, name,
+                suggestion(name, classes));
     }
   }
 }
@@ -59,7 +77,7 @@ std::pair<double, double> treatment_of(const NamedParameter& parameter, const Op
                        : exempt               ? 0
                                               : *settings.weight_decay;
   for (const OptimizerSettings::Group& group : settings.groups) {
-    if (std::ranges::any_of(group.patterns, [&](const std::string& pattern) { return matches(pattern, parameter); })) {
+    if (is_in(group, parameter)) {
       return {group.rate_factor, group.weight_decay.value_or(decay)};
     }
   }

@@ -1,5 +1,6 @@
 #include "kernels/cpu/activation.h"
 
+#include "kernels/cpu/column_sums.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/row_mask.h"
 #include "kernels/cpu/simd.h"
@@ -62,9 +63,11 @@ RTRAIN_INLINE Point evaluate(Activation activation, Vec x) {
 
 }  // namespace
 
-void activate(const MaskedActivation& function, Matrix x, Matrix y) {
+void run(const ActivationTask& task) {
+  const Matrix x = task.x;
+  const Matrix y = task.y;
   parallel_for(y.rows, rows_per_task(y.columns), [&](int64_t begin, int64_t end) {
-    const auto [activation, gate, mask] = function;
+    const auto [activation, gated, gate, mask] = task.function;
     for (int64_t row = begin; row < end; ++row) {
       const RowMask factors(mask, row);
       const Floats a = x[row];
@@ -72,8 +75,8 @@ void activate(const MaskedActivation& function, Matrix x, Matrix y) {
       const Floats out = y[row];
       for_each_vector(y.columns, [&](int64_t i, auto n) {
         Vec value = evaluate(activation, load(a + i, n)).value * factors.at(i);
-        if (gate) {
-          value *= evaluate(*gate, load(b + i, n)).value;
+        if (gated) {
+          value *= evaluate(gate, load(b + i, n)).value;
         }
         store(out + i, value, n);
       });
@@ -81,37 +84,41 @@ void activate(const MaskedActivation& function, Matrix x, Matrix y) {
   });
 }
 
-std::vector<float> activate_backward(const MaskedActivation& function, Matrix x, Matrix y_gradient, Matrix x_gradient,
-                                     Matrix y) {
+void run(const ActivationBackwardTask& task) {
+  const Matrix x = task.forward.x;
+  const Matrix y = task.forward.y;
+  const Matrix y_gradient = task.y_gradient;
+  const Matrix x_gradient = task.x_gradient;
   const int64_t size = y_gradient.columns;
-  return parallel_sums(x.rows, rows_per_task(size), x.columns, [&](int64_t begin, int64_t end, float* sums) {
-    const auto [activation, gate, mask] = function;
-    for (int64_t row = begin; row < end; ++row) {
-      const RowMask factors(mask, row);
-      const Floats in = x[row];
-      const Floats in_gradient = x_gradient[row];
-      const Floats out = y ? y[row] : Floats();
-      const Floats out_gradient = y_gradient[row];
-      for_each_vector(size, [&](int64_t i, auto n) {
-        const auto give_gradient = [&](int64_t column, Vec gradient) {
-          store(in_gradient + column, gradient, n);
-          store(sums + column, load(sums + column) + first_lanes(gradient, n));
-        };
-        const Vec gradient = load(out_gradient + i, n);
-        const Point a = evaluate(activation, load(in + i, n));
-        Vec factor = factors.at(i);
-        if (gate) {
-          const Point b = evaluate(*gate, load(in + (size + i), n));
-          give_gradient(size + i, gradient * factor * a.value * b.slope);
-          factor *= b.value;
-        }
-        give_gradient(i, gradient * factor * a.slope);
-        if (out) {
-          store(out + i, a.value * factor, n);
-        }
-      });
-    }
-  });
+  parallel_sums_into(task.bias_gradient.sums, x.rows, rows_per_task(size), x.columns,
+                     [&](int64_t begin, int64_t end, float* sums) {
+                       const auto [activation, gated, gate, mask] = task.forward.function;
+                       for (int64_t row = begin; row < end; ++row) {
+                         const RowMask factors(mask, row);
+                         const Floats in = x[row];
+                         const Floats in_gradient = x_gradient[row];
+                         const Floats out = y ? y[row] : Floats();
+                         const Floats out_gradient = y_gradient[row];
+                         for_each_vector(size, [&](int64_t i, auto n) {
+                           const auto give_gradient = [&](int64_t column, Vec gradient) {
+                             store(in_gradient + column, gradient, n);
+                             store(sums + column, load(sums + column) + first_lanes(gradient, n));
+                           };
+                           const Vec gradient = load(out_gradient + i, n);
+                           const Point a = evaluate(activation, load(in + i, n));
+                           Vec factor = factors.at(i);
+                           if (gated) {
+                             const Point b = evaluate(gate, load(in + (size + i), n));
+                             give_gradient(size + i, gradient * factor * a.value * b.slope);
+                             factor *= b.value;
+                           }
+                           give_gradient(i, gradient * factor * a.slope);
+                           if (out) {
+                             store(out + i, a.value * factor, n);
+                           }
+                         });
+                       }
+                     });
 }
 
 }  // namespace rtrain::kernels

@@ -19,7 +19,11 @@ struct Dropout {
 
   // Takes the context's next key if it drops anything.
   ops::Dropout in(Context& context) const {
-    return context.training && rate > 0 ? ops::Dropout{rate, broadcast, context.dropout_keys.next()} : ops::Dropout{};
+    if (!context.training || rate == 0) {
+      return {};
+    }
+    const auto [key, offset] = context.next_dropout_key();
+    return {rate, broadcast, key, offset};
   }
   at::Tensor operator()(const at::Tensor& x, Context& context) const { return ops::dropout(x, in(context)); }
 };
@@ -32,8 +36,9 @@ struct Residual {
   at::Tensor base;
   Dropout dropout{};
   double scale = 1;
+  ops::NextNorm* next_norm = nullptr;
 
-  ops::Residual in(Context& context) const { return {base, dropout.in(context), scale}; }
+  ops::Residual in(Context& context) const { return {base, dropout.in(context), scale, next_norm}; }
 };
 
 }  // namespace rtrain
