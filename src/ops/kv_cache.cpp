@@ -54,7 +54,8 @@ at::Tensor KvCache::attend(const at::Tensor& q, const CacheLookup& lookup, const
 }
 
 void KvCache::add_page(at::Tensor page) {
-  page_addresses_.emplace_back(page.data_ptr(), page.scalar_type() == at::kBFloat16);
+  page_addresses_.emplace_back(page.data_ptr(), page.scalar_type() == at::kBFloat16 ? kernels::FloatType::bfloat16
+                                                                                    : kernels::FloatType::float32);
   pages_.push_back(std::move(page));
 }
 

@@ -33,7 +33,7 @@ RTRAIN_INLINE Vec sum_of_each(const Vec (&x)[kLanes]) {
 }
 
 // The type of keys and values is fixed when compiling, which keeps its test out of the inner loops.
-template <bool Bfloat16>
+template <FloatType Type>
 class DirectWorker {
  public:
   DirectWorker(const AttentionTask& task, const AttentionRows& rows, Scratch& scratch)
@@ -79,7 +79,7 @@ class DirectWorker {
     return {floats, floats + size_, floats[2 * size_], floats[2 * size_ + 1]};
   }
 
-  static Vec load_at(void* row, int64_t column) { return load(Floats(row, Bfloat16) + column); }
+  static Vec load_at(void* row, int64_t column) { return load(Floats(row, Type) + column); }
 
   void read_queries() const {
     const float scale = task_.scale;
@@ -127,15 +127,11 @@ class DirectWorker {
   // The weights have pushed these rows out of the cache since the last step, and they lie too far apart for the
   // processor to foresee.
   void prefetch_head(int64_t kv_head, int64_t count) const {
-    constexpr int64_t kFeaturesPerLine = Bfloat16 ? 32 : 16;
+    constexpr int64_t kFeaturesPerLine = Type == FloatType::bfloat16 ? 32 : 16;
     for (int64_t j = 0; j < count; ++j) {
       for (int64_t c = 0; c < size_; c += kFeaturesPerLine) {
-        __builtin_prefetch(
-            (Floats(keys_[j], Bfloat16 ? FloatType::bfloat16 : FloatType::float32) + (kv_head * key_head_stride_ + c))
-                .data);
-        __builtin_prefetch((Floats(values_[j], Bfloat16 ? FloatType::bfloat16 : FloatType::float32) +
-                            (kv_head * value_head_stride_ + c))
-                               .data);
+        __builtin_prefetch((Floats(keys_[j], Type) + (kv_head * key_head_stride_ + c)).data);
+        __builtin_prefetch((Floats(values_[j], Type) + (kv_head * value_head_stride_ + c)).data);
       }
     }
   }
@@ -254,7 +250,7 @@ Scratch& decoding_scratch() {
   return scratch;
 }
 
-template <bool Bfloat16>
+template <FloatType Type>
 void run_direct_workers(const AttentionTask& task, const AttentionRows& rows) {
   const HeadQueue queue(task.sequences, task.kv_heads, [&](int64_t sequence) {
     return suits_direct_kernel(task, sequence) ? task.queries_of(sequence) * (task.keys_of(sequence) + kLanes) : 0;
@@ -264,7 +260,7 @@ void run_direct_workers(const AttentionTask& task, const AttentionRows& rows) {
   }
   const int64_t grain = kFeaturesPerThread / (task.head_dim * task.group_size());
   parallel_for(queue.total_cost(), grain, [&](int64_t begin, int64_t end) {
-    DirectWorker<Bfloat16> worker(task, rows, decoding_scratch());
+    DirectWorker<Type> worker(task, rows, decoding_scratch());
     queue.for_each(begin, end, [&](int64_t sequence, int64_t first_head, int64_t end_head) {
       worker.attend(sequence, first_head, end_head);
     });
@@ -275,9 +271,9 @@ void run_direct_workers(const AttentionTask& task, const AttentionRows& rows) {
 
 void attend_directly(const AttentionTask& task, const AttentionRows& rows) {
   if (!(task.cache ? task.cache.pages[0] : rows.k.values).is_float32()) {
-    run_direct_workers<true>(task, rows);
+    run_direct_workers<FloatType::bfloat16>(task, rows);
   } else {
-    run_direct_workers<false>(task, rows);
+    run_direct_workers<FloatType::float32>(task, rows);
   }
 }
 
