@@ -7,6 +7,7 @@
 #include <span>
 
 #include "ops/packed_matrix.h"
+#include "ops/paths.h"
 
 namespace rtrain {
 
@@ -65,27 +66,39 @@ Parameter::Copies& Parameter::current_copies() const {
   return copies;
 }
 
-at::Tensor Parameter::cast(at::ScalarType type) const {
+at::Tensor Parameter::cast_elements(at::ScalarType type) const {
   // A wider copy is not kept, since the values are held in bfloat16 to save that memory.
+  if (value.scalar_type() == type || value.scalar_type() != at::kFloat) {
+    return value.detach().to(type);
+  }
+  Copies& current = current_copies();
+  if (!current.cast_elements.defined() || current.cast_elements.scalar_type() != type) {
+    current.cast_elements = value.detach().to(type);
+    current.cast.reset();
+  }
+  return current.cast_elements;
+}
+
+at::Tensor Parameter::cast(at::ScalarType type) const {
   if (value.scalar_type() == type || value.scalar_type() != at::kFloat) {
     return value.to(type);
   }
-  at::Tensor& copy = current_copies().cast;
-  // A copy that was made without gradients would pass none on.
-  const bool needs_gradient = c10::GradMode::is_enabled() && value.requires_grad();
-  if (!copy.defined() || copy.scalar_type() != type || (needs_gradient && !copy.requires_grad())) {
-    copy = value.to(type);
+  at::Tensor elements = cast_elements(type);
+  if (!ops::needs_gradient({value})) {
+    return elements;
   }
-  return copy;
+  if (!copies.cast.defined()) {
+    copies.cast = ops::as_cast_of(value, elements);
+  }
+  return copies.cast;
 }
 
-at::Tensor Parameter::kept_cast() const {
-  const at::Tensor& copy = current_copies().cast;
-  return copy.defined() ? copy.variable_data() : copy;
-}
+at::Tensor Parameter::kept_cast() const { return current_copies().cast_elements; }
 
 void Parameter::keep_only_cast() const {
   copies.version = value._version();
+  // Autograd runs newer nodes first. One from an earlier step would change the order in which it adds gradients.
+  copies.cast.reset();
   copies.packed.reset();
 }
 
@@ -95,10 +108,11 @@ ops::Projection Parameter::projection(at::ScalarType type) const {
   }
   std::shared_ptr<const ops::PackedMatrix>& packed_copy = current_copies().packed;
   if (c10::GradMode::is_enabled() || !ops::packing_pays(value.device(), type)) {
-    const bool has_uncast = value.is_cuda() && value.scalar_type() == at::kFloat && type != at::kFloat;
-    return {.weight = cast(type),
-            .transposed = role == Role::transposed_matrix,
-            .uncast_weight = has_uncast ? value : at::Tensor()};
+    const bool transposed = role == Role::transposed_matrix;
+    if (value.is_cuda() && value.scalar_type() == at::kFloat && type != at::kFloat) {
+      return {.weight = cast_elements(type), .transposed = transposed, .uncast_weight = value};
+    }
+    return {.weight = cast(type), .transposed = transposed};
   }
   // Scoring and search between two epochs use the same values many times.
   if (!packed_copy) {

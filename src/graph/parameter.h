@@ -58,6 +58,8 @@ struct Parameter {
 
   // `value` in another type, with gradients flowing back. The copy is made once for each change of the values.
   at::Tensor cast(at::ScalarType type) const;
+  // The same elements without gradients.
+  at::Tensor cast_elements(at::ScalarType type) const;
   // A matrix as a projection without bias, for activations of this type.
   ops::Projection projection(at::ScalarType type) const;
   // Frees the copies that `cast` and `projection` keep. Call it after a change that LibTorch's version counter misses,
@@ -75,6 +77,8 @@ struct Parameter {
     at::Tensor source{};
     const void* elements = nullptr;
     int64_t version = 0;
+    at::Tensor cast_elements{};
+    // Shares the elements above, and passes its gradient on.
     at::Tensor cast{};
     std::shared_ptr<const ops::PackedMatrix> packed{};
   };

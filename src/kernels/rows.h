@@ -34,4 +34,16 @@ struct MaskedSumsTask {
   ColumnSums sums;
 };
 
+// The gradient of an embedding: row r of y becomes the sum of the rows of x that have the label r.
+struct LabelSumsTask {
+  static constexpr std::string_view kName = "label_sums";
+
+  Matrix x;
+  // One for each row of x. On a GPU they are in ascending order, and `rows` has the row of each.
+  const int64_t* labels;
+  const int64_t* rows;
+  // Float32. On a GPU it must start as zeros.
+  Matrix y;
+};
+
 }  // namespace rtrain::kernels

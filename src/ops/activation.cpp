@@ -1,6 +1,7 @@
 #include "ops/activation.h"
 
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/elu.h>
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/silu.h>
@@ -8,6 +9,7 @@
 #include "kernels/cpu/activation.h"
 #include "ops/differentiable.h"
 #include "ops/paths.h"
+#include "ops/run_task.h"
 
 namespace rtrain::ops {
 namespace {
@@ -56,18 +58,34 @@ at::Tensor fast_activate(const at::Tensor& input, const kernels::MaskedActivatio
   const at::Tensor x = as_rows(input);
   const auto backward = [function](const at::Tensor& gradient, const Tensors& saved) -> Tensors {
     const at::Tensor x_gradient = saved[0].new_empty(saved[0].sizes());
-    run(kernels::ActivationBackwardTask{
-        {function, matrix_of(saved[0]), {}}, matrix_of(gradient), matrix_of(x_gradient)});
+    run_task(
+        kernels::ActivationBackwardTask{
+            {function, matrix_of(saved[0]), {}}, matrix_of(gradient), matrix_of(x_gradient)},
+        gradient.device());
     return {x_gradient};
   };
   const at::Tensor result = differentiable({x}, [&]() -> ForwardResult {
     const at::Tensor y = x.new_empty({x.size(0), function.gated ? x.size(1) / 2 : x.size(1)});
-    run(kernels::ActivationTask{function, matrix_of(x), matrix_of(y)});
+    run_task(kernels::ActivationTask{function, matrix_of(x), matrix_of(y)}, x.device());
     // A relu's derivative can be read from its result, which the next layer saves anyway.
     return {y, {function.result_gives_slope() ? y : x}, backward};
   });
   return with_rows_of(input, result);
 }
+
+// Every function at once, one in each slice of the result, and a gate.
+Tensors activation_trial(const at::TensorOptions& options) {
+  const at::Tensor x = (trial_input({5, 38}, options, 1) * 3).requires_grad_();
+  Tensors results = {activate_gated(x, Activation::swish, Activation::sigmoid)};
+  for (auto activation = Activation::relu; has_kernel(activation); activation = Activation(int(activation) + 1)) {
+    results.push_back(activate(x, activation));
+  }
+  return with_gradients(at::cat(results, 1), {x});
+}
+
+const CudaPath kActivationPath("activation", &activation_trial);
+
+bool takes_activation_kernels(const at::Tensor& x) { return takes_fast_path(x) || kActivationPath.takes(x); }
 
 }  // namespace
 
@@ -96,12 +114,12 @@ const std::map<std::string, Activation>& activations() {
 }
 
 at::Tensor activate(const at::Tensor& x, Activation activation) {
-  const bool fast = activation != Activation::identity && has_kernel(activation) && takes_fast_path(x);
+  const bool fast = activation != Activation::identity && has_kernel(activation) && takes_activation_kernels(x);
   return fast ? fast_activate(x, {activation}) : plain_activate(x, activation);
 }
 
 at::Tensor activate_gated(const at::Tensor& x, Activation activation, Activation gate) {
-  if (has_kernel(activation) && has_kernel(gate) && takes_fast_path(x) && x.size(-1) % 2 == 0) {
+  if (has_kernel(activation) && has_kernel(gate) && takes_activation_kernels(x) && x.size(-1) % 2 == 0) {
     return fast_activate(x, {activation, true, gate});
   }
   const std::vector<at::Tensor> halves = x.chunk(2, -1);

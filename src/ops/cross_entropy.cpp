@@ -1,16 +1,17 @@
 #include "ops/cross_entropy.h"
 
 #include <ATen/TensorOperators.h>
-#include <ATen/ops/scalar_tensor.h>
+#include <ATen/ops/arange.h>
 
 #include <algorithm>
 
 #include "kernels/cpu/cross_entropy.h"
-#include "kernels/cpu/rows.h"
+#include "ops/branch.h"
 #include "ops/differentiable.h"
 #include "ops/labels.h"
 #include "ops/paths.h"
 #include "ops/product.h"
+#include "ops/run_task.h"
 
 namespace rtrain::ops {
 namespace {
@@ -27,26 +28,43 @@ at::Tensor checked_targets(const at::Tensor& targets, int64_t rows, int64_t clas
   return checked_labels(targets, classes);
 }
 
-at::Tensor plain_loss(const at::Tensor& log_probs, const at::Tensor& targets, kernels::LabelWeights weights) {
+at::Tensor plain_cross_entropy(const at::Tensor& logits, const at::Tensor& targets, kernels::LabelWeights weights) {
+  const at::Tensor log_probs = at_least_float32(logits).log_softmax(1);
   const at::Tensor loss = log_probs.gather(1, targets.unsqueeze(1)).sum() * (weights.other - weights.target);
   return weights.other == 0 ? loss : loss - log_probs.sum() * weights.other;
 }
 
-// The loss without autograd. Its gradient is written too, unless that is undefined; it may replace the logits.
+// The loss without autograd. The gradient, which may replace the logits, and the statistics are written unless they
+// are undefined.
 at::Tensor loss_and_gradient(const at::Tensor& logits, const at::Tensor& targets, kernels::LabelWeights weights,
-                             const at::Tensor& gradient) {
-  if (takes_fast_path(logits)) {
-    return at::scalar_tensor(
-        kernels::cross_entropy(matrix_of(logits), targets.const_data_ptr<int64_t>(), weights, matrix_of(gradient)),
-        at::kFloat);
-  }
-  const at::Tensor log_probs = at_least_float32(logits).log_softmax(1);
-  at::Tensor loss = plain_loss(log_probs, targets, weights);
-  if (gradient.defined()) {
-    const at::Tensor extra = log_probs.new_full({targets.size(0), 1}, weights.other - weights.target);
-    gradient.copy_(log_probs.exp_().sub_(weights.other).scatter_add_(1, targets.unsqueeze(1), extra));
-  }
+                             const at::Tensor& gradient, const at::Tensor& statistics = {}) {
+  at::Tensor loss = logits.new_empty({}, at::kFloat);
+  const at::Tensor of_rows = logits.is_cpu() ? at::Tensor() : loss.new_empty({logits.size(0)});
+  run_task(kernels::CrossEntropyTask{matrix_of(logits),
+                                     targets.const_data_ptr<int64_t>(),
+                                     weights,
+                                     matrix_of(gradient),
+                                     {floats_of(loss), floats_of(of_rows)},
+                                     floats_of(statistics)},
+           logits.device());
   return loss;
+}
+
+// A GPU finds the gradient in the backward pass, where its weight is known. That saves a pass, and float16 needs the
+// loss scale before it rounds.
+at::Tensor cuda_cross_entropy(const at::Tensor& logits, const at::Tensor& targets, kernels::LabelWeights weights) {
+  const auto backward = [weights](const at::Tensor& loss_gradient, const Tensors& saved) -> Tensors {
+    const auto& [logits, targets, statistics] = unpack<3>(saved);
+    const at::Tensor gradient = logits.new_empty(logits.sizes());
+    const kernels::CrossEntropyTask forward{
+        matrix_of(logits), targets.const_data_ptr<int64_t>(), weights, matrix_of(gradient), {}, floats_of(statistics)};
+    launch(kernels::CrossEntropyBackwardTask{forward, floats_of(loss_gradient)}, logits.device());
+    return {gradient};
+  };
+  return differentiable({logits}, [&]() -> ForwardResult {
+    const at::Tensor statistics = logits.new_empty({logits.size(0), 2}, at::kFloat);
+    return {loss_and_gradient(logits, targets, weights, {}, statistics), {logits, targets, statistics}, backward};
+  });
 }
 
 // The gradients were found together with the loss, and need only its weight in the objective.
@@ -56,27 +74,40 @@ Tensors scale_gradients(const at::Tensor& weight, const Tensors& saved) {
   return gradients;
 }
 
-// Each chunk reads the whole weight three times, so it should not be small; on the CPU it should stay in the cache.
+// Each chunk reads the whole weight three times and adds to its gradient, so it should not be small. On the CPU it
+// should stay in the cache, and on a GPU take at most 512 MiB.
 int64_t rows_per_chunk(const at::Tensor& x, int64_t classes) {
-  const int64_t logits = x.is_cpu() ? 1 << 22 : 1 << 26;
+  const int64_t logits = x.is_cpu() ? 1 << 22 : (1 << 29) / x.element_size();
   const int64_t chunks = 1 + (x.size(0) - 1) / std::max<int64_t>(logits / classes, 256);
   return 1 + (x.size(0) - 1) / chunks;
 }
 
-// The gradients of the output layer, gathered chunk by chunk. The sums over chunks are at least float32.
+// cuBLAS has its fastest kernels only for rows that start at multiples of 16 bytes, so a GPU leaves gaps between the
+// rows. With a bias it needs them contiguous.
+at::Tensor chunk_logits(const at::Tensor& x, const Projection& output) {
+  if (x.is_cpu() || output.packed || output.bias.defined()) {
+    return linear(x, output);
+  }
+  const int64_t classes = output.out_size();
+  at::Tensor logits =
+      x.new_empty({x.size(0), kernels::divide_up(classes, kernels::kPack) * kernels::kPack}).narrow(1, 0, classes);
+  write_product(logits, x, output.matrix(x.scalar_type()));
+  return logits;
+}
+
+// The gradients of the output layer, gathered chunk by chunk. The sums over chunks are float32.
 class OutputGradients {
  public:
   OutputGradients(const at::Tensor& x, const Projection& output) : output_(output) {
-    const at::ScalarType sum_type = c10::promoteTypes(x.scalar_type(), at::kFloat);
     if (needs_gradient({x})) {
       x_ = x.new_empty(x.sizes());
       matrix_ = output.matrix(x.scalar_type());
     }
-    if (needs_gradient({output.weight})) {
-      weight_ = x.new_empty(output.weight.sizes(), sum_type);
+    if (needs_gradient({output.trained_weight()})) {
+      weight_ = x.new_empty(output.weight.sizes(), at::kFloat);
     }
     if (needs_gradient({output.bias})) {
-      bias_ = x.new_zeros(output.bias.sizes(), sum_type);
+      bias_ = x.new_zeros(output.bias.sizes(), at::kFloat);
     }
   }
 
@@ -92,8 +123,7 @@ class OutputGradients {
       first_row == 0 ? write_product(weight_, left, right) : add_product(weight_, left, right);
     }
     if (bias_.defined()) {
-      bias_.add_(takes_fast_path(gradient) ? gradient_like(bias_, kernels::sum_masked_rows(matrix_of(gradient), {}, {}))
-                                           : gradient.sum(0, false, bias_.scalar_type()));
+      bias_.add_(bias_gradient(gradient, bias_));
     }
   }
 
@@ -105,13 +135,39 @@ class OutputGradients {
   at::Tensor bias_;
 };
 
+// From logits, in rows of two warps that start at odd addresses, and from an output layer with and without a bias.
+Tensors cross_entropy_trial(const at::TensorOptions& options) {
+  const auto input = [&](at::IntArrayRef sizes, const at::TensorOptions& its_options, uint64_t seed) {
+    return (trial_input(sizes, its_options, seed) * 2).requires_grad_();
+  };
+  const at::Tensor targets = at::arange(1, 15, 3, options.dtype(at::kLong));
+  const at::Tensor logits = input({5, 1101}, options, 1);
+  // The target's gradient would hide those of the other labels, and these would be too small to count.
+  Tensors all = with_gradients(cross_entropy(logits, targets, 0.999) * 1000, {logits});
+  const at::Tensor x = (trial_input({5, 8}, options, 2) * 0.25).requires_grad_();
+  const at::Tensor weight = input({19, 8}, options.dtype(at::kFloat), 3);
+  for (const at::Tensor& bias : {at::Tensor(), input({19}, options.dtype(at::kFloat), 4)}) {
+    Projection output = Projection::from_float32(weight, x.scalar_type());
+    output.bias = bias;
+    output.transposed = true;
+    append(all,
+           with_gradients(linear_cross_entropy(x, output, targets, 0.25) * 10, {x, weight, bias.defined() ? bias : x}));
+  }
+  return all;
+}
+
+const CudaPath kCrossEntropyPath("cross_entropy", &cross_entropy_trial);
+
 }  // namespace
 
 at::Tensor cross_entropy(const at::Tensor& logits, const at::Tensor& targets, double smoothing) {
   const at::Tensor labels = checked_targets(targets, logits.size(0), logits.size(1));
   const kernels::LabelWeights weights = label_weights(smoothing, logits.size(1));
+  if (kCrossEntropyPath.takes(logits)) {
+    return cuda_cross_entropy(logits.contiguous(), labels, weights);
+  }
   if (!takes_fast_path(logits)) {
-    return plain_loss(at_least_float32(logits).log_softmax(1), labels, weights);
+    return plain_cross_entropy(logits, labels, weights);
   }
   const at::Tensor gradient = needs_gradient({logits}) ? logits.new_empty(logits.sizes()) : at::Tensor();
   return differentiable({logits}, [&]() -> ForwardResult {
@@ -122,19 +178,19 @@ at::Tensor cross_entropy(const at::Tensor& logits, const at::Tensor& targets, do
 at::Tensor linear_cross_entropy(const at::Tensor& x, const Projection& output, const at::Tensor& targets,
                                 double smoothing) {
   // The gradients are found here before the loss scale is known, and float16 would lose the small ones.
-  if (plain_paths_wanted() || x.numel() == 0 || x.scalar_type() == at::kHalf || output.low_rank) {
+  if (x.scalar_type() == at::kHalf || output.low_rank || !(takes_fast_path(x) || kCrossEntropyPath.takes(x))) {
     return cross_entropy(linear(x, output), targets, smoothing);
   }
   const int64_t classes = output.out_size();
   const at::Tensor labels = checked_targets(targets, x.size(0), classes);
   const OutputGradients gradients(x, output);
-  return differentiable({x, output.weight, output.bias}, [&]() -> ForwardResult {
+  return differentiable({x, output.trained_weight(), output.bias}, [&]() -> ForwardResult {
     const int64_t chunk_size = rows_per_chunk(x, classes);
     at::Tensor total;
     for (int64_t first = 0; first < x.size(0); first += chunk_size) {
       const int64_t rows = std::min(chunk_size, x.size(0) - first);
       const at::Tensor chunk = x.narrow(0, first, rows);
-      const at::Tensor logits = linear(chunk, output);
+      const at::Tensor logits = chunk_logits(chunk, output);
       const at::Tensor loss =
           loss_and_gradient(logits, labels.narrow(0, first, rows), label_weights(smoothing, classes),
                             gradients.wanted() ? logits : at::Tensor());

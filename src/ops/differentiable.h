@@ -34,6 +34,8 @@ struct ForwardResults {
 
 Tensors differentiable_results(const Tensors& inputs, const std::function<ForwardResults()>& forward);
 
+inline void append(Tensors& tensors, const Tensors& more) { tensors.insert(tensors.end(), more.begin(), more.end()); }
+
 // For naming the saved tensors in a structured binding.
 template <size_t Count>
 std::array<at::Tensor, Count> unpack(const Tensors& saved) {

@@ -8,17 +8,12 @@
 #include <cmath>
 
 #include "kernels/cpu/rows.h"
-#include "ops/differentiable.h"
+#include "ops/branch.h"
+#include "ops/cuda_path.h"
 #include "ops/paths.h"
 
 namespace rtrain::ops {
 namespace {
-
-at::Tensor masked(const at::Tensor& x, const kernels::Mask& mask, const at::Tensor& stream = {}) {
-  at::Tensor y = x.new_empty(x.sizes());
-  kernels::apply_mask(matrix_of(x), mask, matrix_of(stream), matrix_of(y));
-  return y;
-}
 
 // With zeros shifted in, as for unsigned integers.
 at::Tensor shifted_right(const at::Tensor& bits, int distance) {
@@ -29,28 +24,36 @@ at::Tensor plain_dropout(const at::Tensor& x, Dropout dropout) {
   if (dropout.rate == 0) {
     return x;
   }
-  if (x.is_cpu()) {
-    // The kernels' mask, so that both paths drop the same elements.
-    return x * masked(as_rows(at::ones(x.sizes(), at::kFloat)), draw_mask(dropout)).view(x.sizes()).to(x.scalar_type());
-  }
   const kernels::Mask mask = draw_mask(dropout);
   const at::Tensor rows = as_rows(x);
+  if (x.is_cpu()) {
+    // The kernel draws the same mask many times faster.
+    const at::Tensor factors = at::ones(rows.sizes(), at::kFloat);
+    run(kernels::ResidualTask{matrix_of(factors), mask, {}, matrix_of(factors)});
+    return x * factors.view(x.sizes()).to(x.scalar_type());
+  }
   const auto places = [&](int64_t size) { return at::arange(size, x.options().dtype(at::kLong)); };
   const at::Tensor kept =
       kept_by(mask, places(mask.shared_by_rows ? 1 : rows.size(0)).unsqueeze(1), places(rows.size(1)));
   return (rows * kept * mask.scale).view(x.sizes());
 }
 
-at::Tensor fast_add_residual(const at::Tensor& y, const Residual& residual) {
-  const kernels::Mask mask = draw_mask(residual.dropout, residual.scale);
+at::Tensor fast_add_residual(const at::Tensor& y, Residual residual) {
   const at::Tensor rows = as_rows(y);
-  const at::Tensor stream = residual.stream.defined() ? as_rows(residual.stream) : at::Tensor();
-  const auto backward = [mask](const at::Tensor& gradient, const Tensors&) -> Tensors {
-    return {mask.is_identity() ? gradient : masked(gradient, mask), gradient};
-  };
-  return with_rows_of(
-      y, differentiable({rows, stream}, [&]() -> ForwardResult { return {masked(rows, mask, stream), {}, backward}; }));
+  residual.stream = residual.stream.defined() ? as_rows(residual.stream) : at::Tensor();
+  residual.next_norm = y.dim() == 2 ? residual.next_norm : nullptr;
+  return with_rows_of(y, join_branch({rows}, [&] { return Branch::of_input(rows); }, {}, residual));
 }
+
+// A mask for each element with a stream, and one for all rows without.
+Tensors residual_trial(const at::TensorOptions& options) {
+  const at::Tensor y = trial_input({9, 43}, options, 1).requires_grad_();
+  const at::Tensor stream = trial_input({9, 43}, options, 2).requires_grad_();
+  const at::Tensor sum = add_residual(y, {stream, {.rate = 0.25, .key = 3}, 0.5});
+  return with_gradients(dropout(sum, {.rate = 0.25, .shared_by_rows = true, .key = 4}), {y, stream});
+}
+
+const CudaPath kResidualPath("residual", &residual_trial);
 
 }  // namespace
 
@@ -93,7 +96,8 @@ at::Tensor add_residual(const at::Tensor& y, const Residual& residual) {
   if (!stream.defined() && residual.dropout.rate == 0 && residual.scale == 1) {
     return y;
   }
-  if (takes_fast_path(y) && (!stream.defined() || (stream.sizes() == y.sizes() && stream.dtype() == y.dtype()))) {
+  const bool alike = !stream.defined() || (stream.sizes() == y.sizes() && stream.dtype() == y.dtype());
+  if (alike && (takes_fast_path(y) || kResidualPath.takes(y))) {
     return fast_add_residual(y, residual);
   }
   const at::Tensor dropped = plain_dropout(y, residual.dropout);

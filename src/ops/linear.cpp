@@ -1,16 +1,20 @@
 #include "ops/linear.h"
 
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/linear.h>
 
+#include <utility>
 #include <vector>
 
 #include "kernels/cpu/activation.h"
 #include "kernels/cpu/rows.h"
+#include "ops/branch.h"
 #include "ops/column_sums.h"
 #include "ops/differentiable.h"
 #include "ops/packed_matrix.h"
 #include "ops/paths.h"
 #include "ops/product.h"
+#include "ops/run_task.h"
 
 namespace rtrain::ops {
 namespace {
@@ -20,28 +24,41 @@ struct Products {
   explicit Products(const Projection& projection)
       : packed(projection.packed),
         transposed(projection.transposed),
-        trains_weight(!packed && projection.weight.requires_grad()) {}
+        trains_weight(!packed && projection.trained_weight().requires_grad()),
+        has_uncast_weight(projection.uncast_weight.defined()) {}
 
-  // stream + mask * (x * weight + bias)
-  at::Tensor project(const at::Tensor& x, const Projection& projection, const kernels::Mask& mask = {},
-                     const at::Tensor& stream = {}) const {
-    if (packed && mask.is_identity()) {
-      return packed->multiply(x, projection.bias, stream);
-    }
-    at::Tensor y = packed ? packed->multiply(x, projection.bias, {})
-                          : product(x, projection.matrix(x.scalar_type()), projection.bias, hint(sparse_input, false));
-    if (stream.defined() || !mask.is_identity()) {
-      kernels::apply_mask(matrix_of(y), mask, matrix_of(stream), matrix_of(y));
-    }
-    return y;
+  // x * weight + bias, where the bias may be undefined.
+  at::Tensor project(const at::Tensor& x, const Projection& projection, const at::Tensor& bias) const {
+    return packed ? packed->multiply(x, bias, {})
+                  : product(x, projection.matrix(x.scalar_type()), bias, hint(sparse_input, false));
+  }
+
+  // The last product of a branch, with as much of what follows as it can add for nothing.
+  Branch finish(const at::Tensor& x, const Projection& projection, const Residual& residual, Tensors saved,
+                BackwardFunction backward) const {
+    const bool masks = !draw_mask(residual.dropout, residual.scale).is_identity();
+    Branch branch{{{}, std::move(saved), std::move(backward)}};
+    branch.has_stream = packed && !masks;
+    // On a GPU a kernel that runs anyway adds the bias in float32.
+    branch.has_bias = x.is_cpu() || (!masks && !residual.stream.defined());
+    branch.forward.result =
+        branch.has_stream ? packed->multiply(x, projection.bias, residual.stream)
+                          : project(x, projection, branch.has_bias ? projection.bias_for_product() : at::Tensor());
+    return branch;
   }
 
   at::Tensor weight_gradient(const at::Tensor& x, const at::Tensor& gradient) const {
     if (!trains_weight) {
       return {};
     }
-    return transposed ? product(gradient.t(), x, {}, hint(sparse_gradient, sparse_input))
-                      : product(x.t(), gradient, {}, hint(sparse_input, sparse_gradient));
+    const auto [left, right] = transposed ? std::pair(gradient.t(), x) : std::pair(x.t(), gradient);
+    if (has_uncast_weight) {
+      at::Tensor result = x.new_empty({left.size(0), right.size(1)}, at::kFloat);
+      write_product(result, left, right);
+      return result;
+    }
+    return product(left, right, {},
+                   transposed ? hint(sparse_gradient, sparse_input) : hint(sparse_input, sparse_gradient));
   }
 
   at::Tensor input_gradient(const at::Tensor& weight, const at::Tensor& gradient) const {
@@ -59,24 +76,10 @@ struct Products {
   std::shared_ptr<const PackedMatrix> packed;
   bool transposed;
   bool trains_weight;
+  bool has_uncast_weight;
   bool sparse_input = false;
   bool sparse_gradient = false;
 };
-
-struct BranchGradients {
-  at::Tensor product;
-  at::Tensor bias;
-};
-
-// Back through the mask and the bias of project().
-BranchGradients branch_gradients(const at::Tensor& gradient, const kernels::Mask& mask, const at::Tensor& bias) {
-  if (mask.is_identity() && !bias.defined()) {
-    return {gradient, {}};
-  }
-  const at::Tensor masked = mask.is_identity() ? at::Tensor() : gradient.new_empty(gradient.sizes());
-  const std::vector<float> sums = kernels::sum_masked_rows(matrix_of(gradient), mask, matrix_of(masked));
-  return {masked.defined() ? masked : gradient, gradient_like(bias, sums)};
-}
 
 // Whether the residual can be added in the same pass as the mask.
 bool joins_in_place(const at::Tensor& x, const Projection& projection, const at::Tensor& stream) {
@@ -85,58 +88,53 @@ bool joins_in_place(const at::Tensor& x, const Projection& projection, const at:
 }
 
 at::Tensor fast_linear(const at::Tensor& x, const Projection& projection, const Residual& residual) {
-  const kernels::Mask mask = draw_mask(residual.dropout, residual.scale);
   const Products products(projection);
-  const auto backward = [mask, products, to_input = x.requires_grad()](const at::Tensor& gradient,
-                                                                       const Tensors& saved) -> Tensors {
-    const auto& [x, weight, bias] = unpack<3>(saved);
-    const BranchGradients branch = branch_gradients(gradient, mask, bias);
-    return {to_input ? products.input_gradient(weight, branch.product) : at::Tensor(),
-            products.weight_gradient(x, branch.product), branch.bias, gradient};
+  const auto backward = [products, to_input = x.requires_grad()](const at::Tensor& gradient,
+                                                                 const Tensors& saved) -> Tensors {
+    const auto& [x, weight] = unpack<2>(saved);
+    return {to_input ? products.input_gradient(weight, gradient) : at::Tensor(), products.weight_gradient(x, gradient)};
   };
-  return differentiable({x, projection.weight, projection.bias, residual.stream}, [&]() -> ForwardResult {
-    return {products.project(x, projection, mask, residual.stream), {x, projection.weight, projection.bias}, backward};
-  });
+  const auto branch = [&] { return products.finish(x, projection, residual, {x, projection.weight}, backward); };
+  return join_branch({x, projection.trained_weight()}, branch, projection.bias, residual);
 }
 
 // Keeps only the hidden layer's input: its output is computed again in the pass that finds the input's gradient.
 at::Tensor fast_feed_forward(const at::Tensor& x, const Projection& in, const kernels::MaskedActivation& function,
                              const Projection& out, const Residual& residual) {
-  const kernels::Mask mask = draw_mask(residual.dropout, residual.scale);
-  // A masked relu has the same slope at its result as at its input, so the result can stand for both.
-  const bool in_place = function.activation == Activation::relu && !function.gated;
+  const bool in_place = function.result_gives_slope();
   Products first(in);
   Products second(out);
   // At least half of a relu's results are zeros, and more as training goes on.
   first.sparse_gradient = second.sparse_input =
       function.activation == Activation::relu || function.activation == Activation::relu_square;
-  const auto backward = [=](const at::Tensor& gradient, const Tensors& saved) -> Tensors {
-    const auto& [x, in_weight, in_bias, inner, out_weight, out_bias] = unpack<6>(saved);
-    const BranchGradients branch = branch_gradients(gradient, mask, out_bias);
-    const at::Tensor hidden_gradient = second.input_gradient(out_weight, branch.product);
-    const at::Tensor inner_gradient = function.gated ? inner.new_empty(inner.sizes()) : hidden_gradient;
-    const at::Tensor hidden = in_place ? at::Tensor() : inner.new_empty(hidden_gradient.sizes());
-    const ColumnSums sums(inner, 0, inner.size(1));
-    run(kernels::ActivationBackwardTask{{function, matrix_of(inner), matrix_of(hidden)},
-                                        matrix_of(hidden_gradient),
-                                        matrix_of(inner_gradient),
-                                        sums.task()});
-    return {first.input_gradient(in_weight, inner_gradient),
-            first.weight_gradient(x, inner_gradient),
-            sums.gradient_of(in_bias),
-            second.weight_gradient(in_place ? inner : hidden, branch.product),
-            branch.bias,
-            gradient};
+  // On the CPU the product adds the first bias, and on a GPU the activation's kernel does.
+  const auto kernel_bias = [](const at::Tensor& bias) {
+    return bias.defined() && bias.is_cuda() ? values_of(bias) : kernels::Floats{};
   };
-  return differentiable({x, in.weight, in.bias, out.weight, out.bias, residual.stream}, [&]() -> ForwardResult {
-    const at::Tensor inner = first.project(x, in);
+  const auto backward = [=](const at::Tensor& gradient, const Tensors& saved) -> Tensors {
+    const auto& [x, in_weight, in_bias, inner, out_weight] = unpack<5>(saved);
+    const at::Tensor hidden_gradient = second.input_gradient(out_weight, gradient);
+    const at::Tensor inner_gradient = function.gated ? inner.new_empty(inner.sizes()) : hidden_gradient;
+    const at::Tensor hidden =
+        in_place || !second.trains_weight ? at::Tensor() : inner.new_empty(hidden_gradient.sizes());
+    const kernels::ActivationTask forward{function, matrix_of(inner), matrix_of(hidden),
+                                          in_place ? kernels::Floats{} : kernel_bias(in_bias)};
+    const int64_t parts = kernels::Tiles(x.size(0), hidden_gradient.size(1)).parts;
+    const ColumnSums sums = in_bias.defined() ? ColumnSums(inner, parts, inner.size(1)) : ColumnSums();
+    run_task(
+        kernels::ActivationBackwardTask{forward, matrix_of(hidden_gradient), matrix_of(inner_gradient), sums.task()},
+        x.device());
+    return {first.input_gradient(in_weight, inner_gradient), first.weight_gradient(x, inner_gradient),
+            sums.gradient_of(in_bias), second.weight_gradient(in_place ? inner : hidden, gradient)};
+  };
+  const auto branch = [&] {
+    const at::Tensor inner = first.project(x, in, x.is_cpu() ? in.bias : at::Tensor());
     const at::Tensor hidden =
         in_place ? inner : x.new_empty({x.size(0), function.gated ? inner.size(1) / 2 : inner.size(1)});
-    run(kernels::ActivationTask{function, matrix_of(inner), matrix_of(hidden)});
-    return {second.project(hidden, out, mask, residual.stream),
-            {x, in.weight, in.bias, inner, out.weight, out.bias},
-            backward};
-  });
+    run_task(kernels::ActivationTask{function, matrix_of(inner), matrix_of(hidden), kernel_bias(in.bias)}, x.device());
+    return second.finish(hidden, out, residual, {x, in.weight, in.bias, inner, out.weight}, backward);
+  };
+  return join_branch({x, in.trained_weight(), in.bias, out.trained_weight()}, branch, out.bias, residual);
 }
 
 at::Tensor copy_slices(const at::Tensor& x, int64_t dim, const std::vector<int64_t>& places) {
@@ -186,6 +184,44 @@ void leave_out_dropped(int64_t rows, Projection& in, kernels::MaskedActivation& 
   function.mask = {.scale = function.mask.scale};
 }
 
+// As a Parameter gives it. Its float32 tensors are added to `inputs`.
+Projection trial_projection(int64_t in, int64_t out, const at::TensorOptions& options, Tensors& inputs) {
+  const at::TensorOptions uncast = options.dtype(at::kFloat);
+  const at::Tensor weight = (trial_input({in, out}, uncast, inputs.size()) * 0.25).requires_grad_();
+  const at::Tensor bias = trial_input({out}, uncast, inputs.size() + 1).requires_grad_();
+  append(inputs, {weight, bias});
+  Projection projection = Projection::from_float32(weight, options.dtype().toScalarType());
+  projection.bias = bias;
+  return projection;
+}
+
+// A bias that the product adds, and one that the residual's kernel does.
+Tensors linear_trial(const at::TensorOptions& options) {
+  const at::Tensor x = trial_input({9, 16}, options, 0).requires_grad_();
+  Tensors inputs = {x};
+  const at::Tensor hidden = linear(x, trial_projection(16, 24, options, inputs));
+  const at::Tensor y = linear(hidden, trial_projection(24, 16, options, inputs), {x, {.rate = 0.25, .key = 1}});
+  return with_gradients(y, inputs);
+}
+
+// With and without a gate. A relu's gradient would jump wherever a product rounds to the other side of 0.
+Tensors feed_forward_trial(const at::TensorOptions& options) {
+  at::Tensor x = trial_input({9, 16}, options, 0).requires_grad_();
+  Tensors inputs = {x};
+  for (const bool gated : {false, true}) {
+    const FeedForward block{trial_projection(16, gated ? 48 : 24, options, inputs),
+                            trial_projection(24, 16, options, inputs),
+                            Activation::gelu,
+                            gated ? std::optional(Activation::sigmoid) : std::nullopt,
+                            {.rate = 0.25, .key = 1}};
+    x = feed_forward(x, block, {x, {.rate = 0.25, .key = 2}});
+  }
+  return with_gradients(x, inputs);
+}
+
+const CudaPath kLinearPath("linear", &linear_trial);
+const CudaPath kFeedForwardPath("feed_forward", &feed_forward_trial);
+
 }  // namespace
 
 at::Tensor linear(const at::Tensor& x, const Projection& projection, const Residual& residual) {
@@ -195,7 +231,7 @@ at::Tensor linear(const at::Tensor& x, const Projection& projection, const Resid
     const Residual onto_base{.stream = linear(x, base), .scale = added->scale};
     return add_residual(linear(linear(x, Projection{added->down}), Projection{added->up}, onto_base), residual);
   }
-  if (!takes_fast_path(x)) {
+  if (!takes_fast_path(x) && (projection.packed || !kLinearPath.takes(x))) {
     const at::Tensor bias = projection.bias.defined() ? projection.bias.to(x.scalar_type()) : at::Tensor();
     return add_residual(at::linear(x, projection.matrix(x.scalar_type()).t(), bias), residual);
   }
@@ -206,13 +242,15 @@ at::Tensor linear(const at::Tensor& x, const Projection& projection, const Resid
 }
 
 at::Tensor feed_forward(const at::Tensor& x, const FeedForward& block, const Residual& residual) {
-  if (takes_fast_path(x) && x.dim() == 2 && has_kernel(block.activation) && (!block.gate || has_kernel(*block.gate)) &&
-      !block.in.low_rank && !block.out.low_rank && joins_in_place(x, block.out, residual.stream)) {
+  const bool fusable = x.dim() == 2 && has_kernel(block.activation) && (!block.gate || has_kernel(*block.gate)) &&
+                       !block.in.low_rank && !block.out.low_rank && joins_in_place(x, block.out, residual.stream);
+  const bool dense = !block.in.packed && !block.out.packed;
+  if (fusable && (takes_fast_path(x) || (dense && kFeedForwardPath.takes(x)))) {
     Projection in = block.in;
     Projection out = block.out;
     kernels::MaskedActivation function{block.activation, block.gate.has_value(),
                                        block.gate.value_or(Activation::identity), draw_mask(block.dropout)};
-    if (function.mask.shared_by_rows && !in.packed && !out.packed) {
+    if (function.mask.shared_by_rows && dense && x.is_cpu()) {
       leave_out_dropped(x.size(0), in, function, out);
     }
     return fast_feed_forward(x, in, function, out, residual);

@@ -69,6 +69,11 @@ void multiply(at::Tensor result, const at::Tensor& a, const at::Tensor& b, const
     multiply(result, at_least_float32(a), at_least_float32(b), start, sparse);
   } else if (type == at::kBFloat16 && suits_kernels && !kernels::has_matrix_unit()) {
     multiply_bfloat16(result, a, b, start);
+  } else if (result.scalar_type() != type && a.is_cuda() && !start.defined()) {
+    at::mm_out(result, a, b, result.scalar_type());
+  } else if (result.scalar_type() != type && a.is_cuda() && start.is_same(result)) {
+    // Not all versions of LibTorch let addmm add to float32 from narrower factors.
+    result.add_(at::mm(a, b, result.scalar_type()));
   } else if (result.scalar_type() != type) {
     start.is_same(result) ? result.add_(product(a, b)) : result.copy_(product(a, b, start, sparse));
   } else if (type == at::kFloat && suits_kernels && kernels::beats_library()) {

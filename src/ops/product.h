@@ -13,7 +13,7 @@ enum class Sparse { neither, left, right };
 at::Tensor product(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias = {},
                    Sparse sparse = Sparse::neither);
 
-// result = a * b, where the result may be float32 although the factors are bfloat16.
+// result = a * b, where the result may be float32 although the factors have 16 bits. On a GPU its rows may have gaps.
 void write_product(const at::Tensor& result, const at::Tensor& a, const at::Tensor& b);
 
 // sum += a * b, likewise.

@@ -31,15 +31,24 @@ struct Projection {
   // A matrix that takes no gradient: prepacked float32 or bfloat16, or int8.
   std::shared_ptr<const PackedMatrix> packed{};
   std::optional<LowRank> low_rank{};
-  // These two save a GPU its casts, and may be undefined. The float32 tensor that `weight` is a copy of, which then
-  // gets its gradient directly; and `bias` in the type of the activations.
+  // These two save a GPU its casts, and may be undefined. The first is the float32 tensor that `weight` is a copy of,
+  // and takes the gradient in its place. The second is a copy of `bias` in the type of the activations.
   at::Tensor uncast_weight{};
   at::Tensor cast_bias{};
 
+  // Casts a float32 weight for activations of this type.
+  static Projection from_float32(const at::Tensor& weight, at::ScalarType type);
+
+  const at::Tensor& trained_weight() const { return uncast_weight.defined() ? uncast_weight : weight; }
+  const at::Tensor& bias_for_product() const { return cast_bias.defined() ? cast_bias : bias; }
   int64_t in_size() const;
   int64_t out_size() const;
-  // [in, out], without the low-rank term. A packed matrix is unpacked for this, to the activations' `type`.
+  // [in, out], with gradients, without the low-rank term. A packed matrix is unpacked for this, to the activations'
+  // `type`.
   at::Tensor matrix(at::ScalarType type) const;
 };
+
+// `cast`, which holds the values of `source` in another type, with its gradient flowing back to `source`.
+at::Tensor as_cast_of(const at::Tensor& source, const at::Tensor& cast);
 
 }  // namespace rtrain::ops

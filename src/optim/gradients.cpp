@@ -6,7 +6,9 @@
 #include <ATen/ops/full.h>
 #include <ATen/ops/zeros.h>
 
+#include <algorithm>
 #include <cmath>
+#include <cstdint>
 
 #include "ops/optimizer_kernels.h"
 
@@ -22,21 +24,32 @@ std::vector<at::Tensor> defined_ones(std::vector<at::Tensor> tensors) {
   return tensors;
 }
 
-// Autograd may hand one tensor to two parameters, or give a view of another layout.
-at::Tensor exclusively_owned(at::Tensor gradient) {
-  const bool alone = gradient.is_contiguous() && gradient.use_count() == 1 && gradient.storage().use_count() == 1;
-  return alone ? std::move(gradient) : gradient.clone(at::MemoryFormat::Contiguous);
+// Autograd may hand one tensor to two parameters, or give a view of another layout. This clones those. Its reference
+// counts would not tell: the thread of a device may let go of its own references a moment later.
+void make_separate(std::vector<at::Tensor*> gradients) {
+  const auto start_of = [](const at::Tensor* x) { return reinterpret_cast<uintptr_t>(x->const_data_ptr()); };
+  std::ranges::stable_sort(gradients, {}, start_of);
+  uintptr_t taken_up_to = 0;
+  for (at::Tensor* gradient : gradients) {
+    if (gradient->is_contiguous() && start_of(gradient) >= taken_up_to) {
+      taken_up_to = start_of(gradient) + gradient->nbytes();
+    } else {
+      *gradient = gradient->clone(at::MemoryFormat::Contiguous);
+    }
+  }
 }
 
 }  // namespace
 
 void accumulate_gradients(std::vector<at::Tensor>& sums, std::vector<at::Tensor> gradients) {
   // Everything that allocates comes before the first change.
+  std::vector<at::Tensor*> first_ones;
   for (size_t i = 0; i < gradients.size(); ++i) {
     if (gradients[i].defined() && !sums[i].defined()) {
-      gradients[i] = exclusively_owned(std::move(gradients[i]));
+      first_ones.push_back(&gradients[i]);
     }
   }
+  make_separate(std::move(first_ones));
   std::vector<at::Tensor> targets, terms;
   for (size_t i = 0; i < gradients.size(); ++i) {
     if (!sums[i].defined()) {
@@ -64,10 +77,7 @@ GradientClipping GradientClipping::read(const Options& root) {
 at::Tensor GradientClipping::apply(const std::vector<at::Tensor>& gradients, const at::Tensor& norm,
                                    const at::Tensor& scale) const {
   if (max_value > 0) {
-    const at::Tensor limit = scale * max_value;
-    for (const at::Tensor& gradient : defined_ones(gradients)) {
-      gradient.clamp_(-limit, limit);
-    }
+    ops::clip_values(defined_ones(gradients), scale * max_value);
   }
   if (max_norm == 0) {
     return scale;

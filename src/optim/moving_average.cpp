@@ -1,7 +1,5 @@
 #include "optim/moving_average.h"
 
-#include <ATen/TensorOperators.h>
-
 #include <algorithm>
 
 namespace rtrain {
@@ -18,12 +16,9 @@ MovingAverage::MovingAverage(std::vector<at::Tensor> weights, double decay)
   }
 }
 
-void MovingAverage::update(int64_t step, const at::Tensor& skip) {
+ops::Followers MovingAverage::at_step(int64_t step) const {
   // Early on the average forgets faster, so that the start values leave no trace.
-  const at::Tensor share = (1 - skip) * (1 - std::min(decay_, double(step + 1) / double(step + 10)));
-  for (size_t i = 0; i < averages_.size(); ++i) {
-    averages_[i].lerp_(weights_[i], share);
-  }
+  return {averages_, 1 - std::min(decay_, double(step + 1) / double(step + 10))};
 }
 
 void MovingAverage::swap_with_weights() {

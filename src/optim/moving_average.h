@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "config/options.h"
+#include "ops/optimizer_kernels.h"
 
 namespace rtrain {
 
@@ -18,8 +19,8 @@ class MovingAverage {
   // Starts at the weights' present values.
   MovingAverage(std::vector<at::Tensor> weights, double decay);
 
-  // Call after each update. Nothing changes if `skip`, a scalar on the device, is 1.
-  void update(int64_t step, const at::Tensor& skip);
+  // What the update of this step has to move, in the order of the weights.
+  ops::Followers at_step(int64_t step) const;
   // Puts the averages in place of the weights; a second call undoes that.
   void swap_with_weights();
   const std::vector<at::Tensor>& averages() const { return averages_; }

@@ -143,25 +143,40 @@ Optimizer::Optimizer(const OptimizerSettings& settings, std::vector<NamedParamet
 }
 
 void Optimizer::update(const std::vector<at::Tensor>& gradients, double rate, const at::Tensor& divisor,
-                       const at::Tensor& skip) {
+                       const at::Tensor& skip, const ops::Followers& moving_average) {
+  const auto add_parameter = [&](size_t i, Update& update) {
+    update.parameters.push_back(parameters_[i].parameter->value);
+    update.followers.average_share = moving_average.average_share;
+    if (!moving_average.averages.empty()) {
+      update.followers.averages.push_back(moving_average.averages.at(i));
+    }
+  };
+  Update unreached;
   for (const Group& group : groups_) {
     Update update{{}, {}, {}, {}, rate * group.rate_factor, group.weight_decay, divisor, skip};
+    std::vector<const Parameter*> changed;
     for (const size_t i : group.members) {
+      add_parameter(i, gradients[i].defined() ? update : unreached);
       if (gradients[i].defined()) {
         const NamedParameter& named = parameters_[i];
-        // Fused kernels, such as LibTorch's SGD, change a tensor without counting up its version, so the parameter
-        // would not notice that its packed and bfloat16 copies are out of date.
-        named.parameter->drop_copies();
-        update.parameters.push_back(named.parameter->value);
+        changed.push_back(named.parameter);
         update.gradients.push_back(gradients[i]);
         update.states.push_back(&states_[i]);
         update.hidden.push_back(named.parameter->shape.size() > 1 && !is_lookup_table(named));
+        update.followers.casts.push_back(named.parameter->kept_cast());
       }
     }
-    if (!update.parameters.empty()) {
-      rule_->apply(update);
+    if (changed.empty()) {
+      continue;
     }
+    rule_->apply(update);
+    if (!rule_->updates_followers()) {
+      ops::update_followers(update.parameters, update.followers, skip);
+    }
+    // Fused kernels change a tensor without counting up its version, so a parameter would not notice by itself.
+    std::ranges::for_each(changed, &Parameter::keep_only_cast);
   }
+  ops::update_followers(unreached.parameters, unreached.followers, skip);
 }
 
 Value::Dict Optimizer::save(double rate) const {

@@ -41,8 +41,10 @@ class Optimizer {
  public:
   Optimizer(const OptimizerSettings& settings, std::vector<NamedParameter> parameters);
 
-  // A parameter whose gradient is undefined is left alone. See Update for the last two.
-  void update(const std::vector<at::Tensor>& gradients, double rate, const at::Tensor& divisor, const at::Tensor& skip);
+  // A parameter whose gradient is undefined is left alone. See Update for `divisor` and `skip`. It also renews the
+  // parameters' 16-bit copies, and moves the averages of `moving_average`, if there are any.
+  void update(const std::vector<at::Tensor>& gradients, double rate, const at::Tensor& divisor, const at::Tensor& skip,
+              const ops::Followers& moving_average = {});
 
   // The entries `optimizer` and `param_names` of an optimizer file, and back. Parameters are matched by name.
   Value::Dict save(double rate) const;

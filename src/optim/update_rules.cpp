@@ -1,7 +1,9 @@
 #include "optim/update_rules.h"
 
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/_foreach_zero.h>
 #include <ATen/ops/_fused_sgd.h>
+#include <ATen/ops/empty_like.h>
 #include <ATen/ops/pow.h>
 #include <ATen/ops/where.h>
 #include <ATen/ops/zeros_like.h>
@@ -24,6 +26,22 @@ at::Tensor& slot(ParameterState& state, const char* name, const at::Tensor& like
     tensor = at::zeros_like(like);
   }
   return tensor;
+}
+
+// The same for all states of an update. One call zeros those that are new.
+std::vector<at::Tensor> slots(const Update& update, const char* name, const std::vector<at::Tensor>& likes) {
+  std::vector<at::Tensor> all, fresh;
+  for (size_t i = 0; i < likes.size(); ++i) {
+    const auto found = update.states[i]->find(name);
+    all.push_back(found != update.states[i]->end() ? found->second : fresh.emplace_back(at::empty_like(likes[i])));
+  }
+  if (!fresh.empty()) {
+    at::_foreach_zero_(fresh);
+    for (size_t i = 0; i < likes.size(); ++i) {
+      (*update.states[i])[name] = all[i];
+    }
+  }
+  return all;
 }
 
 // In place of a branch, which would have to wait for the device.
@@ -93,15 +111,15 @@ class Adam : public UpdateRule {
   }
 
   void apply(const Update& update) const override {
-    ops::AdamTensors tensors{update.parameters, update.gradients, {}, {}, {}};
-    for (size_t i = 0; i < update.parameters.size(); ++i) {
-      tensors.first_moments.push_back(slot(*update.states[i], "exp_avg", update.parameters[i]));
-      tensors.second_moments.push_back(slot(*update.states[i], "exp_avg_sq", update.parameters[i]));
-      tensors.steps.push_back(slot(*update.states[i], "step", update.skip));
-    }
+    ops::AdamTensors tensors{update.parameters, update.gradients, {}, {}, {}, update.followers};
+    tensors.first_moments = slots(update, "exp_avg", update.parameters);
+    tensors.second_moments = slots(update, "exp_avg_sq", update.parameters);
+    tensors.steps = slots(update, "step", std::vector(update.states.size(), update.skip));
     ops::adam_update(tensors, {update.rate, betas_[0], betas_[1], eps_, update.weight_decay, decoupled_},
                      update.divisor, update.skip);
   }
+
+  bool updates_followers() const override { return true; }
 
   bool continues(const ParameterState& state) const override {
     return state.contains("exp_avg") && state.contains("exp_avg_sq") && state.contains("step");
@@ -146,6 +164,8 @@ class AdamVariant : public Adam {
       }
     }
   }
+
+  bool updates_followers() const final { return false; }
 
  protected:
   // `state` has this update's step and moments; further entries may be replaced.
@@ -249,6 +269,8 @@ class Muon final : public AdamW {
       AdamW::apply(rest);
     }
   }
+
+  bool updates_followers() const final { return false; }
 
   bool continues(const ParameterState& state) const override {
     return state.contains("momentum_buffer") || AdamW::continues(state);

@@ -10,6 +10,7 @@
 
 #include "base/value.h"
 #include "config/options.h"
+#include "ops/optimizer_kernels.h"
 
 namespace rtrain {
 
@@ -27,6 +28,7 @@ struct Update {
   double rate = 0;
   double weight_decay = 0;
   at::Tensor divisor, skip;
+  ops::Followers followers = {};
 };
 
 class UpdateRule {
@@ -34,6 +36,8 @@ class UpdateRule {
   virtual ~UpdateRule() = default;
 
   virtual void apply(const Update& update) const = 0;
+  // Whether `apply` also brings the update's followers up to date, in the same pass.
+  virtual bool updates_followers() const { return false; }
   // Whether a stored state is one that this rule can go on from.
   virtual bool continues(const ParameterState& state) const = 0;
   // For `param_groups` in the optimizer file.

@@ -220,11 +220,9 @@ void Learner::update_weights(const Step& step, const std::vector<at::Tensor>& gr
                              const at::Tensor& overflowed) {
   const at::Tensor skip = loss_scale_ ? halted_.maximum(overflowed) : halted_;
   const at::Tensor scale = loss_scale_ ? loss_scale_->value() : model_.device().scalar(1);
-  optimizer_.update(gradients, step.rate, settings_.clipping.apply(gradients, norm, scale), skip);
+  optimizer_.update(gradients, step.rate, settings_.clipping.apply(gradients, norm, scale), skip,
+                    average_ ? average_->at_step(step.pass.step) : ops::Followers{});
   std::ranges::fill(accumulated_, at::Tensor());
-  if (average_) {
-    average_->update(step.pass.step, skip);
-  }
   if (loss_scale_) {
     loss_scale_->update(overflowed);
   }

@@ -70,6 +70,32 @@ TEST_CASE("no update leaves a parameter with an old copy of its values") {
   CHECK(weight.cast(at::kBFloat16).equal(weight.value.to(at::kBFloat16)));
 }
 
+TEST_CASE("every update moves the average, also of a parameter that no gradient has reached") {
+  const std::string name = GENERATE("sgd", "adam", "radam", "lion", "muon");
+  Parameter reached{.shape = {3, 2}, .value = at::full({3, 2}, 1.0F)};
+  Parameter unreached{.shape = {2}, .value = at::full({2}, 1.0F)};
+  Optimizer optimizer(*OptimizerSettings::read(Config::parse("optimizer: " + name).root()),
+                      {{"out.weight", {}, "out", "linear", &reached}, {"out.bias", {}, "out", "linear", &unreached}});
+  const ops::Followers average{{at::full({3, 2}, 0.0F), at::full({2}, 0.0F)}, 0.25};
+  optimizer.update({at::full({3, 2}, 1.0F), {}}, 0.5, at::full({}, 1.0F), at::full({}, 0.0F), average);
+  CHECK_THAT(average.averages[0], test::CloseTo(reached.value / 4));
+  CHECK_THAT(average.averages[1], test::CloseTo(at::full({2}, 0.25F)));
+}
+
+TEST_CASE("gradients are copied only if they overlap or have gaps, whoever still holds them") {
+  const at::Tensor shared = at::full({6}, 1.0F), own = at::full({4}, 1.0F);
+  const std::vector<at::Tensor> first = {shared, shared.narrow(0, 4, 2), own.narrow(0, 0, 2), own.narrow(0, 2, 2),
+                                         at::full({}, 1.0F).expand({3})};
+  std::vector<at::Tensor> sums(first.size());
+  accumulate_gradients(sums, first);
+  CHECK(sums[0].is_same(first[0]));
+  CHECK(sums[2].is_same(first[2]));
+  CHECK(sums[3].is_same(first[3]));
+  for (const at::Tensor& sum : sums) {
+    CHECK(sum.add_(1).eq(2).all().item<bool>());
+  }
+}
+
 TEST_CASE("an optimizer class can be added under a name that is free, and named in any letter case") {
   const auto lion = [](const Options&) { return make_update_rule(Config::parse("class: lion").root()); };
   Registry::global().add<OptimizerClass>("mine", lion);

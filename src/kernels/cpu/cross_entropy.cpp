@@ -47,17 +47,19 @@ double row_loss(Floats logits, int64_t size, int64_t target, LabelWeights weight
 
 }  // namespace
 
-double cross_entropy(Matrix logits, const int64_t* targets, LabelWeights weights, Matrix gradient) {
+void run(const CrossEntropyTask& task) {
+  const Matrix logits = task.logits;
+  const Matrix gradient = task.gradient;
   std::vector<double> losses(logits.rows);
   parallel_for(logits.rows, rows_per_task(logits.columns), [&](int64_t begin, int64_t end) {
     Scratch scratch;
     float* powers = scratch.reserve(round_up(logits.columns, kLanes));
     for (int64_t row = begin; row < end; ++row) {
-      losses[row] =
-          row_loss(logits[row], logits.columns, targets[row], weights, gradient ? gradient[row] : Floats(), powers);
+      losses[row] = row_loss(logits[row], logits.columns, task.targets[row], task.weights,
+                             gradient ? gradient[row] : Floats(), powers);
     }
   });
-  return std::accumulate(losses.begin(), losses.end(), 0.0);
+  *task.loss.sums = static_cast<float>(std::accumulate(losses.begin(), losses.end(), 0.0));
 }
 
 }  // namespace rtrain::kernels

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "kernels/cpu/column_sums.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/simd.h"
 
@@ -25,17 +26,19 @@ float variance_around(float mean, Floats x, int64_t size) {
 
 }  // namespace
 
-void normalize(const RowNorm& norm, Matrix x, Matrix y, float* statistics) {
+void run(const NormTask& task) {
+  const RowNorm& norm = task.norm;
+  const Matrix x = task.x;
   parallel_for(x.rows, rows_per_task(x.columns), [&](int64_t begin, int64_t end) {
     const Floats scale = norm.scale;
     const Floats bias = norm.bias;
     for (int64_t row = begin; row < end; ++row) {
       const Floats in = x[row];
-      const Floats out = y[row];
+      const Floats out = task.y[row];
       const float mean = norm.centred ? mean_of(in, x.columns) : 0;
       const float factor = 1 / std::sqrt(variance_around(mean, in, x.columns) + norm.eps);
-      statistics[2 * row] = mean;
-      statistics[2 * row + 1] = factor;
+      task.statistics[2 * row] = mean;
+      task.statistics[2 * row + 1] = factor;
       for_each_vector(x.columns, [&](int64_t i, auto n) {
         const Vec scaled = (load(in + i, n) - mean) * factor * load(scale + i, n);
         store(out + i, bias ? scaled + load(bias + i, n) : scaled, n);
@@ -44,37 +47,39 @@ void normalize(const RowNorm& norm, Matrix x, Matrix y, float* statistics) {
   });
 }
 
-std::vector<float> normalize_backward(const RowNorm& norm, Matrix x, const float* statistics, Matrix y_gradient,
-                                      Matrix x_gradient) {
+void run(const NormBackwardTask& task) {
+  const RowNorm& norm = task.norm;
+  const Matrix x = task.x;
   const int64_t size = x.columns;
-  return parallel_sums(x.rows, rows_per_task(size), 2 * size, [&](int64_t begin, int64_t end, float* sums) {
-    const Floats scale = norm.scale;
-    for (int64_t row = begin; row < end; ++row) {
-      const Floats in = x[row];
-      const Floats in_gradient = x_gradient[row];
-      const Floats out_gradient = y_gradient[row];
-      const float mean = statistics[2 * row];
-      const float factor = statistics[2 * row + 1];
-      const auto normalized = [&](int64_t i, auto n) { return first_lanes((load(in + i, n) - mean) * factor, n); };
+  parallel_sums_into(
+      task.sums.sums, x.rows, rows_per_task(size), 2 * size, [&](int64_t begin, int64_t end, float* sums) {
+        const Floats scale = norm.scale;
+        for (int64_t row = begin; row < end; ++row) {
+          const Floats in = x[row];
+          const Floats in_gradient = task.x_gradient[row];
+          const Floats out_gradient = task.y_gradient[row];
+          const float mean = task.statistics[2 * row];
+          const float factor = task.statistics[2 * row + 1];
+          const auto normalized = [&](int64_t i, auto n) { return first_lanes((load(in + i, n) - mean) * factor, n); };
 
-      Vec total{};
-      Vec along_x{};
-      for_each_vector(size, [&](int64_t i, auto n) {
-        const Vec gradient = load(out_gradient + i, n);
-        const Vec product = gradient * normalized(i, n);
-        total += gradient * load(scale + i, n);
-        along_x += product * load(scale + i, n);
-        store(sums + i, load(sums + i) + product);
-        store(sums + size + i, load(sums + size + i) + gradient);
+          Vec total{};
+          Vec along_x{};
+          for_each_vector(size, [&](int64_t i, auto n) {
+            const Vec gradient = load(out_gradient + i, n);
+            const Vec product = gradient * normalized(i, n);
+            total += gradient * load(scale + i, n);
+            along_x += product * load(scale + i, n);
+            store(sums + i, load(sums + i) + product);
+            store(sums + size + i, load(sums + size + i) + gradient);
+          });
+          const float shift = norm.centred ? sum_of(total) / static_cast<float>(size) : 0;
+          const float slope = sum_of(along_x) / static_cast<float>(size);
+          for_each_vector(size, [&](int64_t i, auto n) {
+            store(in_gradient + i,
+                  (load(out_gradient + i, n) * load(scale + i, n) - shift - normalized(i, n) * slope) * factor, n);
+          });
+        }
       });
-      const float shift = norm.centred ? sum_of(total) / static_cast<float>(size) : 0;
-      const float slope = sum_of(along_x) / static_cast<float>(size);
-      for_each_vector(size, [&](int64_t i, auto n) {
-        store(in_gradient + i,
-              (load(out_gradient + i, n) * load(scale + i, n) - shift - normalized(i, n) * slope) * factor, n);
-      });
-    }
-  });
 }
 
 }  // namespace rtrain::kernels

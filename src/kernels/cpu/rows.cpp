@@ -1,5 +1,6 @@
 #include "kernels/cpu/rows.h"
 
+#include "kernels/cpu/column_sums.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/row_mask.h"
 #include "kernels/cpu/simd.h"
@@ -18,10 +19,13 @@ void select_elements(Floats x, std::span<const int64_t> places, Floats y) {
 
 }  // namespace
 
-void apply_mask(Matrix x, const Mask& mask, Matrix stream, Matrix y) {
+void run(const ResidualTask& task) {
+  const Matrix x = task.x;
+  const Matrix stream = task.stream;
+  const Matrix y = task.y;
   parallel_for(x.rows, rows_per_task(x.columns), [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
-      const RowMask factors(mask, row);
+      const RowMask factors(task.mask, row);
       const Floats in = x[row];
       const Floats out = y[row];
       const Floats base = stream ? stream[row] : Floats();
@@ -33,21 +37,24 @@ void apply_mask(Matrix x, const Mask& mask, Matrix stream, Matrix y) {
   });
 }
 
-std::vector<float> sum_masked_rows(Matrix x, const Mask& mask, Matrix y) {
-  return parallel_sums(x.rows, rows_per_task(x.columns), x.columns, [&](int64_t begin, int64_t end, float* sums) {
-    for (int64_t row = begin; row < end; ++row) {
-      const RowMask factors(mask, row);
-      const Floats in = x[row];
-      const Floats out = y ? y[row] : Floats();
-      for_each_vector(x.columns, [&](int64_t i, auto n) {
-        const Vec masked = load(in + i, n) * factors.at(i);
-        store(sums + i, load(sums + i) + masked);
-        if (out) {
-          store(out + i, masked, n);
-        }
-      });
-    }
-  });
+void run(const MaskedSumsTask& task) {
+  const Matrix x = task.x;
+  const Matrix y = task.y;
+  parallel_sums_into(task.sums.sums, x.rows, rows_per_task(x.columns), x.columns,
+                     [&](int64_t begin, int64_t end, float* sums) {
+                       for (int64_t row = begin; row < end; ++row) {
+                         const RowMask factors(task.mask, row);
+                         const Floats in = x[row];
+                         const Floats out = y ? y[row] : Floats();
+                         for_each_vector(x.columns, [&](int64_t i, auto n) {
+                           const Vec masked = load(in + i, n) * factors.at(i);
+                           store(sums + i, load(sums + i) + masked);
+                           if (out) {
+                             store(out + i, masked, n);
+                           }
+                         });
+                       }
+                     });
 }
 
 std::vector<int64_t> kept_columns(const Mask& mask, int64_t columns) {
@@ -83,7 +90,10 @@ void select_rows(Matrix x, std::span<const int64_t> rows, Matrix y) {
   });
 }
 
-void sum_into_rows(Matrix x, std::span<const int64_t> rows, Matrix y) {
+void run(const LabelSumsTask& task) {
+  const Matrix x = task.x;
+  const int64_t* rows = task.labels;
+  const Matrix y = task.y;
   // Each thread has a range of y to itself, so the order of the terms is fixed.
   parallel_for(y.rows, rows_per_task(y.columns), [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {

@@ -79,4 +79,16 @@ __device__ __forceinline__ float block_max(float value) {
   return values[0];
 }
 
+constexpr int kTotalThreads = 512;
+
+// The sum of an array, by one block of kTotalThreads.
+__device__ __forceinline__ float block_total(const float* values, int64_t count) {
+  float sum = 0;
+#pragma unroll 8
+  for (int64_t i = threadIdx.x; i < count; i += kTotalThreads) {
+    sum += values[i];
+  }
+  return block_sum(sum);
+}
+
 }  // namespace rtrain::kernels::cuda

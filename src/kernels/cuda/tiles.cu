@@ -1,5 +1,7 @@
 #include "kernels/cuda/tiles.cuh"
 
+#include "kernels/cuda/reduce.cuh"
+
 namespace rtrain::kernels::cuda {
 namespace {
 
@@ -30,10 +32,20 @@ __global__ void __launch_bounds__(kSumsPerBlock* kPartsAtOnce)
   }
 }
 
+// A single sum may have a part for each row.
+__global__ void __launch_bounds__(kTotalThreads) add_all_parts_kernel(ColumnSums sum, int64_t parts) {
+  const float total = block_total(sum.work, parts);
+  if (threadIdx.x == 0) {
+    *sum.sums = total;
+  }
+}
+
 }  // namespace
 
 void add_parts(const ColumnSums& sums, int64_t parts, int64_t count, CudaStream stream) {
-  if (sums.sums != nullptr) {
+  if (sums.sums != nullptr && count == 1) {
+    launch("add_parts", add_all_parts_kernel, {dim3(1), dim3(kTotalThreads)}, stream, sums, parts);
+  } else if (sums.sums != nullptr) {
     const Grid grid{dim3(static_cast<unsigned>(divide_up(count, kSumsPerBlock))), dim3(kSumsPerBlock, kPartsAtOnce)};
     launch("add_parts", add_parts_kernel, grid, stream, sums, parts, count);
   }

@@ -20,8 +20,14 @@ Linear::Linear(const Parameter* shared_weight) : OutputLayer("linear"), weight_(
 at::Tensor Linear::forward(const at::Tensor& x, Context& context) const { return forward(x, Residual{}, context); }
 
 at::Tensor Linear::forward(const at::Tensor& x, const Residual& residual, Context& context) const {
-  return context.within(
-      *this, [&] { return ops::linear(x.to(context.compute_type), projection(context), residual.in(context)); });
+  return context.within(*this, [&] {
+    ops::Projection weights = projection(context);
+    // Without a residual, a GPU's product adds the bias.
+    if (bias_ != nullptr && x.is_cuda() && !residual.base.defined()) {
+      weights.cast_bias = bias_->cast_elements(context.compute_type);
+    }
+    return ops::linear(x.to(context.compute_type), weights, residual.in(context));
+  });
 }
 
 ops::Projection Linear::projection(const Context& context) const {

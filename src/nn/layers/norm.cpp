@@ -1,7 +1,5 @@
 #include "nn/layers/norm.h"
 
-#include "ops/norm.h"
-
 namespace rtrain {
 
 Norm::Norm(const Options& options, int64_t dim)
@@ -18,10 +16,11 @@ Norm::Norm(const Options& options, int64_t dim)
 }
 
 at::Tensor Norm::forward(const at::Tensor& x, Context& context) const {
-  return context.within(*this, [&] {
-    const at::Tensor bias = bias_ != nullptr ? bias_->value : at::Tensor();
-    return centers_ ? ops::layer_norm(x, scale_->value, bias, eps_) : ops::rms_norm(x, scale_->value, bias, eps_);
-  });
+  return context.within(*this, [&] { return ops::normalize(x, settings()); });
+}
+
+ops::Norm Norm::settings() const {
+  return {scale_->value, bias_ != nullptr ? bias_->value : at::Tensor(), eps_, centers_};
 }
 
 }  // namespace rtrain

@@ -5,6 +5,7 @@
 #include "config/options.h"
 #include "graph/context.h"
 #include "graph/module.h"
+#include "ops/norm.h"
 
 namespace rtrain {
 
@@ -15,6 +16,8 @@ class Norm final : public Module {
   Norm(const Options& options, int64_t dim);
 
   at::Tensor forward(const at::Tensor& x, Context& context) const;
+  // For operations that fuse this layer with others.
+  ops::Norm settings() const;
 
  private:
   double eps_;

@@ -13,6 +13,7 @@
 #include "nn/layers/linear.h"
 #include "nn/layers/norm.h"
 #include "nn/layers/positions.h"
+#include "nn/layers/residual_stream.h"
 #include "ops/activation.h"
 
 namespace rtrain {
@@ -98,12 +99,21 @@ class ConformerLayer final : public Module {
 
   Sequences forward(const Sequences& input, Context& context) const {
     return context.within(*this, [&] {
-      at::Tensor x = input.values;
-      x = ffn1_->forward(ffn1_norm_->forward(x, context), {x, dropout_, 0.5}, context);
-      x = attention_->forward(input.with_values(attention_norm_->forward(x, context)), {x, dropout_}, context);
-      x = conv_->forward(input.with_values(conv_norm_->forward(x, context)), {x, dropout_}, context);
-      x = ffn2_->forward(ffn2_norm_->forward(x, context), {x, dropout_, 0.5}, context);
-      return input.with_values(final_norm_->forward(x, context));
+      ResidualStream x(input.values, context);
+      const auto feed_forward = [&](const FeedForward& block, const Norm& norm, const Norm* next_norm) {
+        x.add([&](const Residual& residual) { return block.forward(x.normalized(norm), residual, context); }, dropout_,
+              0.5, next_norm);
+      };
+      const auto mix_frames = [&](const auto& block, const Norm& norm, const Norm* next_norm) {
+        const Sequences normalized = input.with_values(x.normalized(norm));
+        x.add([&](const Residual& residual) { return block.forward(normalized, residual, context); }, dropout_, 1,
+              next_norm);
+      };
+      feed_forward(*ffn1_, *ffn1_norm_, attention_norm_);
+      mix_frames(*attention_, *attention_norm_, conv_norm_);
+      mix_frames(*conv_, *conv_norm_, ffn2_norm_);
+      feed_forward(*ffn2_, *ffn2_norm_, final_norm_);
+      return input.with_values(x.normalized(*final_norm_));
     });
   }
 

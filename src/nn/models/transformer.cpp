@@ -152,19 +152,25 @@ class Transformer : public Node, public EmbeddingOwner {
     }
   }
 
-  at::Tensor apply_final_norm(const at::Tensor& x, Context& context) const {
-    return final_norm_ != nullptr ? final_norm_->forward(x, context) : x;
+  // The norm that the output of a layer goes into, or null.
+  const Norm* norm_after(size_t layer) const {
+    return layer + 1 < layers_.size() ? layers_[layer + 1]->input_norm() : final_norm_;
+  }
+
+  at::Tensor apply_final_norm(const ResidualStream& x) const {
+    return final_norm_ != nullptr ? x.normalized(*final_norm_) : x.values();
   }
 
   // `inputs` are the embedded input and, if there is one, the encoder's output.
   Outputs run_layers(const Inputs& inputs, const LayoutPtr& queries, Context& context) const {
     Outputs outputs(1);
-    Sequences x = inputs[0];
-    for (const TransformerLayer* layer : layers_) {
-      x.values = layer->forward(x, inputs.size() > 1 ? &inputs[1] : nullptr, queries, context);
-      outputs.push_back(x);
+    ResidualStream x(inputs[0].values, context);
+    for (size_t i = 0; i < layers_.size(); ++i) {
+      layers_[i]->forward(x, inputs[0].layout, inputs.size() > 1 ? &inputs[1] : nullptr, queries, norm_after(i),
+                          context);
+      outputs.push_back(inputs[0].with_values(x.values()));
     }
-    outputs[0] = x.with_values(apply_final_norm(x.values, context));
+    outputs[0] = inputs[0].with_values(apply_final_norm(x));
     return outputs;
   }
 
@@ -294,11 +300,11 @@ class TransformerDecoder final : public Transformer, public Decoder, public Logi
     }
     const ops::CacheLookup& cross_lookup = state.encoder_lookup(*labels.layout);
     return context.within(*this, [&] {
-      at::Tensor x = input_->advance(labels.values, self_lookup, context);
+      ResidualStream x(input_->advance(labels.values, self_lookup, context), context);
       for (size_t i = 0; i < layers_.size(); ++i) {
-        x = layers_[i]->advance(x, state.caches[i], self_lookup, cross_lookup, context);
+        layers_[i]->advance(x, state.caches[i], self_lookup, cross_lookup, norm_after(i), context);
       }
-      return apply_final_norm(x, context);
+      return apply_final_norm(x);
     });
   }
 

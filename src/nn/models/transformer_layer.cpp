@@ -57,46 +57,54 @@ TransformerLayer::TransformerLayer(const Options& parent, const Inherited& inher
 }
 
 template <typename SelfAttend, typename CrossAttend>
-at::Tensor TransformerLayer::run_blocks(at::Tensor x, const SelfAttend& self_attend, const CrossAttend& cross_attend,
-                                        Context& context) const {
-  const auto run = [&](const Norm& norm, const auto& block) {
-    const Residual residual = {x, dropout_};
-    x = norm_first_ ? block(norm.forward(x, context), residual) : norm.forward(block(x, residual), context);
-  };
-  return context.within(*this, [&] {
-    run(*self_att_norm_, self_attend);
-    if (cross_att_ != nullptr) {
-      run(*cross_att_norm_, cross_attend);
+void TransformerLayer::run_blocks(ResidualStream& x, const SelfAttend& self_attend, const CrossAttend& cross_attend,
+                                  const Norm* next_norm, Context& context) const {
+  // `following` is the norm of the block after this one.
+  const auto run = [&](const Norm& norm, const auto& block, const Norm* following) {
+    const at::Tensor input = norm_first_ ? x.normalized(norm) : x.values();
+    x.add([&](const Residual& residual) { return block(input, residual); }, dropout_, 1,
+          norm_first_ ? following : &norm);
+    if (!norm_first_) {
+      x.normalize(norm);
     }
-    run(*ff_norm_, [&](const at::Tensor& y, const Residual& residual) { return ff_->forward(y, residual, context); });
-    return x;
+  };
+  const auto feed_forward = [&](const at::Tensor& y, const Residual& residual) {
+    return ff_->forward(y, residual, context);
+  };
+  context.within(*this, [&] {
+    run(*self_att_norm_, self_attend, cross_att_ != nullptr ? cross_att_norm_ : ff_norm_);
+    if (cross_att_ != nullptr) {
+      run(*cross_att_norm_, cross_attend, ff_norm_);
+    }
+    run(*ff_norm_, feed_forward, next_norm);
+    return x.values();
   });
 }
 
-at::Tensor TransformerLayer::forward(const Sequences& x, const Sequences* encoder, const LayoutPtr& queries,
-                                     Context& context) const {
+void TransformerLayer::forward(ResidualStream& x, const LayoutPtr& layout, const Sequences* encoder,
+                               const LayoutPtr& queries, const Norm* next_norm, Context& context) const {
   const auto self_attend = [&](const at::Tensor& y, const Residual& residual) {
-    return self_att_->forward(x.with_values(y), residual, context);
+    return self_att_->forward({y, layout}, residual, context);
   };
   const auto cross_attend = [&](const at::Tensor& y, const Residual& residual) {
     return cross_att_->forward({y, queries}, *encoder, residual, context);
   };
-  return run_blocks(x.values, self_attend, cross_attend, context);
+  run_blocks(x, self_attend, cross_attend, next_norm, context);
 }
 
 TransformerLayer::Caches TransformerLayer::start(const Sequences* encoder, Context& context) const {
   return {.cross_att = cross_att_ != nullptr ? cross_att_->start(*encoder, context) : ops::KvCache()};
 }
 
-at::Tensor TransformerLayer::advance(const at::Tensor& x, Caches& caches, const ops::CacheLookup& self_lookup,
-                                     const ops::CacheLookup& cross_lookup, Context& context) const {
+void TransformerLayer::advance(ResidualStream& x, Caches& caches, const ops::CacheLookup& self_lookup,
+                               const ops::CacheLookup& cross_lookup, const Norm* next_norm, Context& context) const {
   const auto self_attend = [&](const at::Tensor& y, const Residual& residual) {
     return self_att_->advance(y, caches.self_att, self_lookup, residual, context);
   };
   const auto cross_attend = [&](const at::Tensor& y, const Residual& residual) {
     return cross_att_->advance(y, caches.cross_att, cross_lookup, residual, context);
   };
-  return run_blocks(x, self_attend, cross_attend, context);
+  run_blocks(x, self_attend, cross_attend, next_norm, context);
 }
 
 }  // namespace rtrain

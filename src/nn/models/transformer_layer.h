@@ -11,6 +11,7 @@
 #include "nn/layers/feed_forward.h"
 #include "nn/layers/inherited.h"
 #include "nn/layers/norm.h"
+#include "nn/layers/residual_stream.h"
 #include "ops/kv_cache.h"
 #include "ops/layout.h"
 
@@ -32,8 +33,13 @@ class TransformerLayer final : public Module {
   // `parent` are the options of the encoder or decoder, with the keys layer, ff and norm.
   TransformerLayer(const Options& parent, const Inherited& inherited, const Role& role);
 
-  // `encoder` is null without one. `queries` tells how many rows of x belong to each of its sequences.
-  at::Tensor forward(const Sequences& x, const Sequences* encoder, const LayoutPtr& queries, Context& context) const;
+  // The norm that this layer applies to its input, or null.
+  const Norm* input_norm() const { return norm_first_ ? self_att_norm_ : nullptr; }
+
+  // `encoder` is null without one. `queries` tells how many rows of x belong to each of its sequences. `next_norm` is
+  // the norm that will be applied to this layer's output, or null.
+  void forward(ResidualStream& x, const LayoutPtr& layout, const Sequences* encoder, const LayoutPtr& queries,
+               const Norm* next_norm, Context& context) const;
 
   // What a search keeps of this layer.
   struct Caches {
@@ -42,14 +48,14 @@ class TransformerLayer final : public Module {
   };
   Caches start(const Sequences* encoder, Context& context) const;
   // x has the new frames of each hypothesis. `cross_lookup` is not read without an encoder.
-  at::Tensor advance(const at::Tensor& x, Caches& caches, const ops::CacheLookup& self_lookup,
-                     const ops::CacheLookup& cross_lookup, Context& context) const;
+  void advance(ResidualStream& x, Caches& caches, const ops::CacheLookup& self_lookup,
+               const ops::CacheLookup& cross_lookup, const Norm* next_norm, Context& context) const;
 
  private:
   // Each callable takes a block's input and its Residual.
   template <typename SelfAttend, typename CrossAttend>
-  at::Tensor run_blocks(at::Tensor x, const SelfAttend& self_attend, const CrossAttend& cross_attend,
-                        Context& context) const;
+  void run_blocks(ResidualStream& x, const SelfAttend& self_attend, const CrossAttend& cross_attend,
+                  const Norm* next_norm, Context& context) const;
 
   bool norm_first_;
   Dropout dropout_;
