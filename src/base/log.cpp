@@ -11,6 +11,7 @@
 #include <string>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace rtrain::log {
 namespace {
@@ -41,9 +42,22 @@ std::string local_time() {
   return {text.data(), std::strftime(text.data(), text.size(), "%F %T", localtime_r(&now, &parts))};
 }
 
+// Tags and labels come from files, and must neither steer the terminal nor pass for lines of the log. Only `info` has
+// tables; other messages go on in indented lines.
+std::string printable(Level level, std::string_view message) {
+  std::string text;
+  for (size_t end = message.find('\n'); end != std::string_view::npos; end = message.find('\n')) {
+    text += excerpt(message.substr(0, end), end);
+    message.remove_prefix(end + 1);
+    text += level == Level::info || message.starts_with("  ") ? "\n" : level == Level::error ? "\n  " : "\\x0a";
+  }
+  return text + excerpt(message, message.size());
+}
+
 }  // namespace
 
-void write(Level level, std::string_view message) {
+void write(Level level, std::string_view raw_message) {
+  const std::string message = printable(level, raw_message);
   const std::string_view prefix = level == Level::warning ? "warning: " : level == Level::error ? "error: " : "";
   Sinks& out = sinks();
   const std::scoped_lock lock(out.mutex);

@@ -20,6 +20,11 @@ bool is_space(char32_t c) {
          c == 0x202f || c == 0x205f || c == 0x3000;
 }
 
+// Control characters, line breaks, and the marks that reverse the direction of writing.
+bool steers_display(char32_t c) {
+  return c < 0x20 || (c >= 0x7f && c < 0xa0) || (c >= 0x2028 && c <= 0x202e) || (c >= 0x2066 && c <= 0x2069);
+}
+
 // The first position from `at` on where a character is white space, or is not.
 const char* skip(const char* at, const char* end, bool space) {
   for (const char* next = at; at < end && is_space(utf8::unchecked::next(next)) == space;) {
@@ -80,9 +85,14 @@ std::string excerpt(std::string_view text, size_t limit) {
     --size;
   }
   std::string result;
-  for (const char c : replace_invalid_utf8(text.substr(0, size))) {
-    const auto byte = static_cast<unsigned char>(c);
-    result += byte < 0x20 || byte == 0x7f ? fmt::format("\\x{:02x}", byte) : std::string(1, c);
+  const std::string valid = replace_invalid_utf8(text.substr(0, size));
+  for (const char *at = valid.data(), *end = at + valid.size(); at < end;) {
+    const char* start = at;
+    if (const char32_t c = utf8::unchecked::next(at); !steers_display(c)) {
+      result.append(start, at);
+    } else {
+      result += c < 0x100 ? fmt::format("\\x{:02x}", uint32_t{c}) : fmt::format("\\u{:04x}", uint32_t{c});
+    }
   }
   return size < text.size() ? result + "..." : result;
 }

@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <fstream>
 
+#include "base/content_kind.h"
 #include "base/input_files.h"
 #include "base/input_limits.h"
 #include "base/json.h"
@@ -25,6 +26,14 @@ using Kind = Tree::Kind;
 constexpr size_t kMaxIncludeDepth = 32;
 constexpr int kMaxIncludedFiles = 1000;
 
+// RETURNN's configs have lines such as `batch_size = 5000`.
+void refuse_python(std::string_view text, const Path& file) {
+  if (text.find(" = ") != std::string_view::npos) {
+    throw InputError("{}: expected a YAML config, but it is Python, as RETURNN's are; write it as `key: value` lines",
+                     file);
+  }
+}
+
 std::string read_config_file(const Path& file) {
   note_input_file(file);
   std::ifstream stream(file, std::ios::binary);
@@ -32,12 +41,17 @@ std::string read_config_file(const Path& file) {
   std::array<char, 1 << 16> block{};
   while (stream.read(block.data(), block.size()) || stream.gcount() > 0) {
     text.append(block.data(), stream.gcount());
+    refuse_known_kind(text, file.native(), "a YAML config");
     if (std::ssize(text) > limits::kLineBytes) {
       throw InputError("{}: a config may have at most {} MiB", file, limits::kLineBytes >> 20);
     }
   }
   if (!stream.eof()) {
     throw InputError("{}: cannot read the config: {}", file, system_reason(errno));
+  }
+  const std::string_view first_line = std::string_view(text).substr(0, text.find('\n'));
+  if (file.extension() == ".py" || (first_line.starts_with("#!") && first_line.find("rnn.py") != std::string::npos)) {
+    refuse_python(text, file);
   }
   return text;
 }

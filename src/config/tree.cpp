@@ -109,8 +109,9 @@ TreePtr make_map(std::vector<Tree::Child> children, const Origin& origin) {
 }
 
 TreePtr make_scalar(std::string spelling, const Origin& origin) {
-  if (spelling == "true" || spelling == "false") {
-    return share({.kind = Kind::boolean, .origin = origin, .text = spelling, .value = spelling == "true"});
+  const bool is_true = spelling == "true" || spelling == "True" || spelling == "TRUE";
+  if (is_true || spelling == "false" || spelling == "False" || spelling == "FALSE") {
+    return share({.kind = Kind::boolean, .origin = origin, .text = spelling, .value = is_true});
   }
   if (const std::optional<Value> number = parse_number(spelling)) {
     return share({.kind = Kind::number, .origin = origin, .text = std::move(spelling), .value = *number});

@@ -12,6 +12,7 @@
 
 #include "base/input_limits.h"
 #include "base/text.h"
+#include "config/yaml_escapes.h"
 
 namespace rtrain::config {
 namespace {
@@ -26,7 +27,8 @@ constexpr std::string_view kStringTag = "tag:yaml.org,2002:str";
 // Builds a tree from the parser's events, which unlike its nodes still show repeated keys and aliases.
 class TreeBuilder final : public YAML::EventHandler {
  public:
-  explicit TreeBuilder(std::shared_ptr<const Source> source) : source_(std::move(source)) {}
+  TreeBuilder(std::shared_ptr<const Source> source, const YamlEscapes& escapes)
+      : source_(std::move(source)), escapes_(escapes) {}
 
   TreePtr result() const { return root_ ? root_ : share({.origin = {source_}}); }
 
@@ -48,7 +50,8 @@ class TreeBuilder final : public YAML::EventHandler {
   }
 
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
-                const std::string& value) override {
+                const std::string& parsed) override {
+    const std::string value = escapes_.mend(parsed);
     if (tag == kPlainTag) {
       add({.tree = make_scalar(value, at(mark)), .is_merge_key = value == "<<"}, anchor);
     } else if (tag == kQuotedTag || tag == kStringTag) {
@@ -223,6 +226,7 @@ class TreeBuilder final : public YAML::EventHandler {
   }
 
   std::shared_ptr<const Source> source_;
+  const YamlEscapes& escapes_;
   std::vector<Container> open_;
   std::map<YAML::anchor_t, Part> anchors_;
   int64_t total_values_ = 0;
@@ -266,9 +270,10 @@ std::string_view syntax_hint(const std::string& text, int line_number) {
 
 TreePtr read_yaml(std::string_view bytes, const std::shared_ptr<const Source>& source) {
   const std::string text = clean_text(bytes, source);
+  YamlEscapes escapes;
   // Without an end marker, the parser overlooks a tag or an open quote at the very end.
-  std::istringstream stream(text + "...\n");
-  TreeBuilder builder(source);
+  std::istringstream stream(escapes.prepare(text) + "...\n");
+  TreeBuilder builder(source, escapes);
   try {
     YAML::Parser parser(stream);
     // The parser reports a stray comma as endlessly many empty documents.

@@ -42,29 +42,41 @@ bool read_arguments(std::span<const std::string_view> arguments, Arrangement& ar
   return epochs && arguments.size() == 1 && (has_bins(arrangement.method) || arrangement.method == Method::random);
 }
 
-void sort_by_length(std::span<int64_t> items, const SortLength& length, bool longest_first) {
-  std::vector<std::pair<double, int64_t>> keyed;
+template <typename Item>
+void sort_by_length(std::span<Item> items, const SortLength& length, bool longest_first) {
+  // With the position as a second key, the sort is stable without a buffer.
+  struct Keyed {
+    double length;
+    Item position;
+    Item item;
+  };
+  std::vector<Keyed> keyed;
   keyed.reserve(items.size());
-  for (const int64_t item : items) {
-    keyed.emplace_back(longest_first ? -length(item) : length(item), item);
+  for (const Item item : items) {
+    keyed.push_back({longest_first ? -length(item) : length(item), Item(keyed.size()), item});
   }
-  std::stable_sort(keyed.begin(), keyed.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
-  std::ranges::transform(keyed, items.begin(), [](const auto& entry) { return entry.second; });
+  std::sort(keyed.begin(), keyed.end(), [](const Keyed& a, const Keyed& b) {
+    return a.length != b.length ? a.length < b.length : a.position < b.position;
+  });
+  std::ranges::transform(keyed, items.begin(), &Keyed::item);
 }
 
-std::span<int64_t> bin_of(Indices& items, int64_t bin, int64_t bins) {
-  const int64_t size = std::ssize(items);
-  return {items.begin() + bin * size / bins, items.begin() + (bin + 1) * size / bins};
+Positions bin_of(int64_t size, int64_t bin, int64_t bins) { return {bin * size / bins, (bin + 1) * size / bins}; }
+
+template <typename Item>
+std::span<Item> items_at(std::vector<Item>& items, Positions positions) {
+  return {items.begin() + positions.begin, items.begin() + positions.end};
 }
 
-Indices shuffle_bins(Indices& items, int64_t bins, bool within_too, std::mt19937& generator) {
+template <typename Item>
+std::vector<Item> shuffle_bins(std::vector<Item>& items, int64_t bins, bool within_too, std::mt19937& generator) {
   Indices numbers(bins);
   std::iota(numbers.begin(), numbers.end(), 0);
   numpy_shuffle(numbers, generator);
-  Indices result;
+  std::vector<Item> result;
   result.reserve(items.size());
   for (const int64_t number : numbers) {
-    const std::span<int64_t> bin = bin_of(items, number, bins);
+    const std::span<Item> bin = items_at(items, bin_of(std::ssize(items), number, bins));
     if (within_too) {
       numpy_shuffle(bin, generator);
     }
@@ -92,7 +104,16 @@ Arrangement Arrangement::parse(const Setting& setting, bool has_members) {
   return result;
 }
 
-void Arrangement::apply(Indices& items, const SortLength& length, uint32_t seed) const {
+bool Arrangement::shuffles() const {
+  return method == Method::random || method == Method::random_dataset || has_bins(method);
+}
+
+bool Arrangement::sorts() const {
+  return method == Method::sorted || method == Method::sorted_reverse || has_bins(method);
+}
+
+template <typename Item>
+void Arrangement::apply(std::vector<Item>& items, const SortLength& length, uint32_t seed, Positions needed) const {
   std::mt19937 generator(seed);
   const int64_t count = bins_by_size ? std::max<int64_t>(std::ssize(items) / bins, 2) : bins;
   switch (method) {
@@ -101,7 +122,7 @@ void Arrangement::apply(Indices& items, const SortLength& length, uint32_t seed)
       break;
     case Method::sorted:
     case Method::sorted_reverse:
-      sort_by_length(items, length, method == Method::sorted_reverse);
+      sort_by_length<Item>(items, length, method == Method::sorted_reverse);
       break;
     case Method::random:
       numpy_shuffle(items, generator);
@@ -109,13 +130,16 @@ void Arrangement::apply(Indices& items, const SortLength& length, uint32_t seed)
     case Method::laplace:
       numpy_shuffle(items, generator);
       for (int64_t bin = 0; bin < count; ++bin) {
-        sort_by_length(bin_of(items, bin, count), length, bin % 2 == 1);
+        if (const Positions own = bin_of(std::ssize(items), bin, count);
+            own.begin < needed.end && own.end > needed.begin) {
+          sort_by_length(items_at(items, own), length, bin % 2 == 1);
+        }
       }
       break;
     case Method::sort_bin_shuffle:
     case Method::sort_bin_shuffle_x2:
       numpy_shuffle(items, generator);
-      sort_by_length(items, length, false);
+      sort_by_length<Item>(items, length, false);
       items = shuffle_bins(items, count, method == Method::sort_bin_shuffle_x2, generator);
       break;
     case Method::corpus_order:
@@ -124,5 +148,8 @@ void Arrangement::apply(Indices& items, const SortLength& length, uint32_t seed)
       break;
   }
 }
+
+template void Arrangement::apply(std::vector<int64_t>&, const SortLength&, uint32_t, Positions) const;
+template void Arrangement::apply(std::vector<uint32_t>&, const SortLength&, uint32_t, Positions) const;
 
 }  // namespace rtrain

@@ -12,6 +12,11 @@ namespace rtrain {
 
 using SortLength = std::function<double(int64_t index)>;
 
+struct Positions {
+  int64_t begin = 0;
+  int64_t end = 0;
+};
+
 // A value of `seq_ordering`.
 struct Arrangement {
   enum class Method {
@@ -30,7 +35,12 @@ struct Arrangement {
 
   static Arrangement parse(const Setting& setting, bool has_members);
 
-  void apply(Indices& items, const SortLength& length, uint32_t seed) const;
+  bool shuffles() const;
+  bool sorts() const;
+
+  // Only the positions in `needed` are sure to be arranged. An Item is int64_t or uint32_t.
+  template <typename Item>
+  void apply(std::vector<Item>& items, const SortLength& length, uint32_t seed, Positions needed) const;
 
   Method method = Method::corpus_order;
   // The number of bins, or with `bins_by_size` of the sequences in one.

@@ -88,10 +88,11 @@ Array AudioReader::prepare(Audio audio, Rng& rng) const {
     throw InputError("is sampled at {} Hz, but audio.sample_rate is {}; set audio.resample to true to convert it",
                      audio.sample_rate, *sample_rate_);
   }
-  return convert(std::move(audio), draw_speed(rng));
+  const int64_t rate = sample_rate_.value_or(audio.sample_rate);
+  return convert(std::move(audio), draw_speed(rng), rate);
 }
 
-Array AudioReader::prepare_input(Audio audio) const { return convert(std::move(audio), 1); }
+Array AudioReader::prepare_input(Audio audio, int64_t rate) const { return convert(std::move(audio), 1, rate); }
 
 bool AudioReader::converts_like(const AudioReader& other) const {
   return sample_rate_ == other.sample_rate_ && preemphasis_ == other.preemphasis_ &&
@@ -103,11 +104,11 @@ double AudioReader::draw_speed(Rng& rng) const {
                            : speeds_[rng.between(0, std::ssize(speeds_) - 1)];
 }
 
-Array AudioReader::convert(Audio audio, double speed) const {
+Array AudioReader::convert(Audio audio, double speed, int64_t rate) const {
   std::vector<float> samples = audio.channels == 1 ? std::move(audio.samples) : mean_of_channels(audio);
   // Playing faster is the same as having been sampled faster, so one pass changes both speed and rate.
   const double from_rate = double(audio.sample_rate) * speed;
-  const auto to_rate = double(sample_rate_.value_or(audio.sample_rate));
+  const auto to_rate = double(rate);
   if (from_rate != to_rate) {
     samples = resample(samples, from_rate, to_rate);
   }

@@ -21,15 +21,15 @@ class AudioReader {
 
   // For a dataset's own recordings; speed perturbation draws from `rng`.
   Array prepare(Audio audio, Rng& rng) const;
-  // For any recording that a user brings: mixed down and resampled as needed, and never perturbed.
-  Array prepare_input(Audio audio) const;
+  // For any recording that a user brings: mixed down, brought to `rate`, and never perturbed.
+  Array prepare_input(Audio audio, int64_t rate) const;
   // Whether `prepare_input` gives the same samples with both.
   bool converts_like(const AudioReader& other) const;
 
  private:
   void read_speeds(const Options& options);
   double draw_speed(Rng& rng) const;
-  Array convert(Audio audio, double speed) const;
+  Array convert(Audio audio, double speed, int64_t rate) const;
 
   std::optional<int64_t> sample_rate_;
   bool resample_;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "data/loader.h"
 
 namespace rtrain {
@@ -137,8 +138,8 @@ int64_t Batcher::count_chunks() const {
       const std::string& tag = sequence_.example.tag;
       throw SequenceError(tag, fmt::format("sequence '{}': chunking cuts '{}' (length {}) into {} chunks, but '{}' "
                                            "(length {}) into {}; give each key its own size, or chunk only one",
-                                           tag, first->name, first->waiting.length(), first->count_chunks(), key.name,
-                                           key.waiting.length(), key.count_chunks()));
+                                           excerpt(tag, 200), first->name, first->waiting.length(),
+                                           first->count_chunks(), key.name, key.waiting.length(), key.count_chunks()));
     }
   }
   return first == nullptr ? 1 : first->count_chunks();
@@ -157,8 +158,12 @@ void Batcher::take_next_chunk() {
     open_.progress = (double(sequence_.position) + double(next_chunk_) / double(num_chunks_)) / double(epoch_size_);
   }
   const bool is_last = next_chunk_ + 1 == num_chunks_;
+  const auto& rates = sequence_.example.sample_rates;
   for (Key& key : keys_) {
     const int64_t length = key.length_of_chunk(next_chunk_);
+    if (!rates.empty() && rates.begin()->first == key.name) {
+      open_.audio_seconds += double(length) / double(rates.begin()->second);
+    }
     if (key.chunk_size) {
       const int64_t start = next_chunk_ * key.chunk_step;
       key.pieces.push_back(key.waiting.slice(start, start + length));

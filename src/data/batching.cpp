@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/log.h"
+#include "base/notice.h"
 #include "base/text.h"
 #include "config/options.h"
 #include "data/notation.h"
@@ -99,6 +99,9 @@ BatchingRules BatchingRules::read(const Options& root, Purpose purpose) {
   const BatchSize general = read_batch_size(root, "");
   const BatchSize for_train = read_batch_size(root, "_train");
   const BatchSize for_others = read_batch_size(root, "_dev");
+  if (!general.frames.empty() && !for_train.frames.empty() && !for_others.frames.empty()) {
+    warn_once("no_effect", "{}: has no effect, as the sizes for _train and _dev both replace it", general.frames.where);
+  }
   const BatchSize& special = purpose == Purpose::train ? for_train : for_others;
   const BatchSize& size = special.frames.empty() ? general : special;
 
@@ -117,7 +120,7 @@ BatchingRules BatchingRules::read(const Options& root, Purpose purpose) {
   }
   rules.min_chunk_size = read_per_key(root.find("min_chunk_size"), 0);
   if (rules.chunk_size.empty() && !without_zeros(rules.min_chunk_size).empty() && purpose == Purpose::train) {
-    log::warning("{}: has no effect without chunking", rules.min_chunk_size.where);
+    warn_once("no_effect", "{}: has no effect without chunking", rules.min_chunk_size.where);
   }
   const bool split_training = root.get("train_auto_split_batch_on_oom", true);
   const bool split_others = root.get("forward_auto_split_batch_on_oom", true);

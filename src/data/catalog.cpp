@@ -102,6 +102,18 @@ struct Catalog::State {
     return *extern_data;
   }
 
+  // The model knows the labels of `train`, so they are compared even by a command that does not read it.
+  void describe_training_set_beside(const CatalogEntry& entry) {
+    CatalogEntry* train = find("train");
+    if (train == nullptr || train == &entry || !train->schema.empty()) {
+      return;
+    }
+    try {
+      train->schema = describe_source(train->setting.options()).value_or(Schema{});
+    } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): its files may be gone.
+    }
+  }
+
   // An evaluation set may come without targets, so only `train` needs every key.
   const Schema& complete(CatalogEntry& entry, Schema schema) {
     schema = declarations().apply(std::move(schema), entry.name, entry.name == "train");
@@ -141,6 +153,7 @@ Dataset& Catalog::get(const std::string& name) {
     const Options options = entry.setting.options();
     SourcePtr source = make_source(options, OrderingOptions(entry.sorted_by_default));
     options.reject_unread();
+    state_->describe_training_set_beside(entry);
     const Schema& schema = state_->complete(entry, source->schema());
     entry.dataset = std::make_unique<DeclaredDataset>(std::move(source), schema, entry.setting.where(), state_->rates);
   }
@@ -153,7 +166,11 @@ std::optional<Schema> Catalog::describe(const std::string& name) {
     return entry.dataset->schema();
   }
   const std::optional<Schema> schema = describe_source(entry.setting.options());
-  return schema ? std::optional(state_->complete(entry, *schema)) : std::nullopt;
+  if (!schema) {
+    return std::nullopt;
+  }
+  state_->describe_training_set_beside(entry);
+  return state_->complete(entry, *schema);
 }
 
 const ExternData& Catalog::extern_data() { return state_->declarations(); }

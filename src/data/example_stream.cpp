@@ -10,6 +10,9 @@
 #include <mutex>
 #include <thread>
 
+#include "base/text.h"
+#include "data/rate_check.h"
+
 namespace rtrain {
 namespace {
 
@@ -86,6 +89,7 @@ class ExampleStream::Readers {
       }
     }
     const int64_t position = current_.begin + given_;
+    rates_.check(current_.examples[given_]);
     return PlacedExample{std::move(current_.examples[given_++]), position, epoch_.order[position]};
   }
 
@@ -107,7 +111,7 @@ class ExampleStream::Readers {
       return example;
     } catch (const std::exception& error) {
       const std::string tag = epoch_.corpus->tag(index);
-      throw SequenceError(tag, fmt::format("sequence '{}': {}", tag, error.what()));
+      throw SequenceError(tag, fmt::format("sequence '{}': {}", excerpt(tag, 200), error.what()));
     }
   }
 
@@ -170,7 +174,8 @@ class ExampleStream::Readers {
   const Rng rng_;
   const int64_t most_blocks_;
 
-  // Only the thread that calls `next` uses these two.
+  // Only the thread that calls `next` uses these three.
+  RateCheck rates_{schema_};
   Block current_;
   int64_t given_ = 0;
 

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/text.h"
 #include "formats/literal.h"
 
 namespace rtrain {
@@ -56,7 +57,7 @@ std::string as_json_line(const Example& example, const Schema& schema) {
 }
 
 std::string as_text(const Example& example, const Schema& schema) {
-  std::string text = example.tag + '\n';
+  std::string text = excerpt(example.tag, example.tag.size()) + '\n';
   for (const auto& [key, field] : schema) {
     const Array& array = example.data.at(key);
     const std::string shape = field.has_time ? fmt::format(" {}", array.shape()) : "";
@@ -77,7 +78,8 @@ std::string as_json_line(const Batch& batch, const Schema& schema) {
 }
 
 std::string as_text(const Batch& batch, const Schema& schema, int64_t number) {
-  std::string text = fmt::format("batch {}: {}\n", number, fmt::join(batch.tags, " "));
+  const std::string tags = fmt::to_string(fmt::join(batch.tags, " "));
+  std::string text = fmt::format("batch {}: {}\n", number, excerpt(tags, tags.size()));
   for (const auto& [key, column] : batch.columns) {
     if (schema.at(key).has_time) {
       text += fmt::format("  {}: {}\n", key, fmt::join(column.lengths, " "));

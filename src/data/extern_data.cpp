@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "config/options.h"
 #include "data/audio_reader.h"
+#include "data/fingerprint.h"
 
 namespace rtrain {
 namespace {
@@ -50,7 +51,7 @@ ExternData::Entry ExternData::Entry::read(const Options& entries, const std::str
     entry.shape = read_axes(*shape);
   }
   if (const auto vocab = options.find("vocab")) {
-    entry.vocab = make_vocabulary(vocab->options());
+    entry.vocab = make_vocabulary(*vocab);
     if (entry.dim.value_or(entry.vocab->size()) != entry.vocab->size() || entry.sparse == false) {
       throw vocab->error("makes the key sparse with dim {}; remove dim and sparse", entry.vocab->size());
     }
@@ -78,6 +79,10 @@ void ExternData::Entry::apply(Field& field, const std::string& origin) const {
   require(!dtype || same_kind(*dtype, field.dtype), "another dtype");
   require(!shape || *shape == axes_of(field), "another shape");
   require(sparse != true || can_be_labels, "labels");
+  if (field.classes_is_placeholder && (dim || sparse == false)) {
+    field.classes.reset();
+    field.classes_is_placeholder = false;
+  }
   require(sparse != false || !field.classes, "a dense key");
   if (audio) {
     require(is_floating(field.dtype) && field.has_time && field.frame_shape == Shape{1}, "a waveform");
@@ -95,6 +100,9 @@ void ExternData::Entry::apply(Field& field, const std::string& origin) const {
     field.classes = dim;
   }
   require(field.dim().value_or(1) == *dim, fmt::format("{} {}", vocab ? "a vocabulary of size" : "dim", *dim));
+  if (vocab && field.vocab) {
+    check_same_labels(*vocab, where + ": the vocabulary", *field.vocab, "the one " + origin);
+  }
   // A dataset's own vocabulary is the one that made its ids.
   if (vocab && (!field.vocab || field.vocab_is_names_only)) {
     field.vocab = vocab;

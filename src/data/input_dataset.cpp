@@ -1,52 +1,41 @@
 #include "data/input_dataset.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "base/located.h"
-#include "base/log.h"
+#include "base/notice.h"
 #include "base/text.h"
 #include "data/audio_reader.h"
+#include "data/corpus_lines.h"
+#include "data/recurring_warning.h"
 #include "data/source.h"
-#include "formats/text_file.h"
 
 namespace rtrain {
 namespace {
 
 class InputLines final : public Corpus {
  public:
-  InputLines(const std::vector<std::string>& files, Field field) : field_(std::move(field)) {
+  InputLines(const std::vector<std::string>& files, Field field)
+      : field_(std::move(field)), lines_({files.begin(), files.end()}, false) {
     field_.dtype = DType::int32;
-    for (const std::string& file : files) {
-      for (int64_t line = 0, size = files_.emplace_back(file).size(); line < size; ++line) {
-        lines_.emplace_back(files_.size() - 1, line);
-      }
-    }
   }
 
   Schema schema() const override { return {{"data", field_}}; }
-  int64_t size() const override { return std::ssize(lines_); }
+  int64_t size() const override { return lines_.size(); }
   std::string tag(int64_t index) const override { return fmt::format("line-{}", index); }
-  double sort_key(int64_t index) const override { return double(text(index).size()); }
+  double sort_key(int64_t index) const override { return double(lines_.trimmed_size(index)); }
 
   Example get(int64_t index, Rng& /*rng*/) const override {
-    const auto where = [&] {
-      return fmt::format("{}:{}", files_[lines_[index].first].path(), lines_[index].second + 1);
-    };
-    return {tag(index),
-            {{"data", Array::of(located(where, [&] { return field_.vocab->encode(text(index), nullptr); }))}}};
+    const std::string line = lines_[index];
+    const auto encode = [&] { return field_.vocab->encode(field_.trims_text ? trim(line) : line, nullptr); };
+    return {tag(index), {{"data", Array::of(located([&] { return lines_.where(index); }, encode))}}};
   }
 
  private:
-  std::string_view text(int64_t index) const {
-    const std::string_view line = files_[lines_[index].first][lines_[index].second];
-    return field_.trims_text ? trim(line) : line;
-  }
-
   Field field_;
-  std::vector<LineFile> files_;
-  // The file, and the line in it.
-  std::vector<std::pair<size_t, int64_t>> lines_;
+  CorpusLines lines_;
 };
 
 class InputRecordings final : public Corpus {
@@ -54,7 +43,12 @@ class InputRecordings final : public Corpus {
   InputRecordings(std::vector<std::string> files, Field field) : field_(std::move(field)), files_(std::move(files)) {
     // A wrong name should show before the first result.
     for (const std::string& file : files_) {
-      seconds_.push_back(read_audio_duration(file));
+      std::error_code unreadable;
+      if (file != "-" && std::filesystem::is_regular_file(file, unreadable)) {
+        seconds_.push_back(read_audio_duration(file));
+      } else {
+        seconds_.push_back(piped_.emplace(seconds_.size(), read_audio(file)).first->second.seconds());
+      }
     }
   }
 
@@ -64,13 +58,35 @@ class InputRecordings final : public Corpus {
   double sort_key(int64_t index) const override { return seconds_[index]; }
 
   Example get(int64_t index, Rng& /*rng*/) const override {
-    return {tag(index), {{"data", field_.audio->prepare_input(read_audio(files_[index]))}}};
+    Audio audio = piped_.contains(index) ? piped_.at(index) : read_audio(files_[index]);
+    if (!audio.doubt.empty()) {
+      warn_once("recording_length", "{}: {}", files_[index], audio.doubt);
+    }
+    const int64_t rate = rate_for(audio, files_[index]);
+    return {tag(index), {{"data", field_.audio->prepare_input(std::move(audio), rate)}}, {{"data", rate}}};
   }
 
  private:
+  int64_t rate_for(const Audio& audio, const std::string& file) const {
+    if (field_.audio->sample_rate() || !field_.expected_rate) {
+      return field_.audio->sample_rate().value_or(audio.sample_rate);
+    }
+    const auto& [hertz, where] = *field_.expected_rate;
+    if (audio.sample_rate != hertz) {
+      // The model may have been trained on recordings at this other rate.
+      warn_first_time(
+          "sample_rate", fmt::format("--input {}", audio.sample_rate),
+          fmt::format("{}: is converted from {} Hz to the {} of {}; audio.sample_rate states the rate to use", file,
+                      audio.sample_rate, hertz, where));
+    }
+    return hertz;
+  }
+
   Field field_;
   std::vector<std::string> files_;
   std::vector<double> seconds_;
+  // By index. A pipe can be read only once.
+  std::map<int64_t, Audio> piped_;
 };
 
 class InCorpusOrder final : public Dataset {
@@ -83,10 +99,6 @@ class InCorpusOrder final : public Dataset {
     Epoch result = inner_.open(epoch, shard);
     std::ranges::sort(result.order);
     result.order.erase(std::unique(result.order.begin(), result.order.end()), result.order.end());
-    if (std::ssize(result.order) < result.corpus->size()) {
-      log::warning("partition_epoch or a filter leaves {} of the dataset's {} sequences", result.order.size(),
-                   result.corpus->size());
-    }
     return result;
   }
 

@@ -2,10 +2,31 @@
 
 #include <algorithm>
 
-namespace rtrain {
+#include "data/provenance.h"
 
-JoinedCorpus::JoinedCorpus(std::vector<CorpusPtr> parts, Schema schema, std::vector<KeyMap> key_maps)
-    : parts_(std::move(parts)), schema_(std::move(schema)), key_maps_(std::move(key_maps)) {
+namespace rtrain {
+namespace {
+
+void append_numbering(std::optional<LineNumbering>& all, const std::optional<LineNumbering>& next, int64_t start) {
+  if (!all || !next || all->tag_prefix != next->tag_prefix) {
+    all.reset();
+    return;
+  }
+  all->restarts = true;
+  all->file_sizes.insert(all->file_sizes.end(), next->file_sizes.begin(), next->file_sizes.end());
+  for (const int64_t index : next->skipped) {
+    all->skipped.push_back(start + index);
+  }
+}
+
+}  // namespace
+
+JoinedCorpus::JoinedCorpus(std::vector<CorpusPtr> parts, Schema schema, std::vector<KeyMap> key_maps,
+                           std::vector<std::string> omissions)
+    : parts_(std::move(parts)),
+      schema_(std::move(schema)),
+      key_maps_(std::move(key_maps)),
+      omissions_(std::move(omissions)) {
   for (const CorpusPtr& part : parts_) {
     starts_.push_back(starts_.back() + part->size());
   }
@@ -28,6 +49,9 @@ Example JoinedCorpus::get(int64_t index, Rng& rng) const {
   for (const auto& [key, field] : schema_) {
     const std::string* source = source_key(part, key);
     example.data.emplace(key, source != nullptr ? found.data.at(*source).cast(field.dtype) : empty_value(field));
+    if (source != nullptr && found.sample_rates.contains(*source)) {
+      example.sample_rates.emplace(key, found.sample_rates.at(*source));
+    }
   }
   return example;
 }
@@ -36,6 +60,26 @@ int64_t JoinedCorpus::length(int64_t index, const std::string& key) const {
   const auto [part, inner] = locate(index);
   const std::string* source = source_key(part, key);
   return source != nullptr ? parts_[part]->length(inner, *source) : empty_value(schema_.at(key)).length();
+}
+
+std::vector<std::string> JoinedCorpus::written_texts(int64_t index, const std::string& key) const {
+  const auto [part, inner] = locate(index);
+  const std::string* source = source_key(part, key);
+  return source != nullptr ? parts_[part]->written_texts(inner, *source) : std::vector<std::string>{};
+}
+
+Provenance JoinedCorpus::provenance() const {
+  Provenance result{.omissions = omissions_};
+  for (size_t part = 0; part < parts_.size(); ++part) {
+    Provenance own = parts_[part]->provenance();
+    result.add_member(own);
+    if (part == 0) {
+      result.numbering = std::move(own.numbering);
+    } else {
+      append_numbering(result.numbering, own.numbering, starts_[part]);
+    }
+  }
+  return result;
 }
 
 std::pair<size_t, int64_t> JoinedCorpus::locate(int64_t index) const {

@@ -16,7 +16,8 @@ class JoinedCorpus final : public Corpus {
   using KeyMap = std::map<std::string, std::string>;
 
   // Without `key_maps`, every part has the schema's keys.
-  JoinedCorpus(std::vector<CorpusPtr> parts, Schema schema, std::vector<KeyMap> key_maps = {});
+  JoinedCorpus(std::vector<CorpusPtr> parts, Schema schema, std::vector<KeyMap> key_maps = {},
+               std::vector<std::string> omissions = {});
 
   Schema schema() const override { return schema_; }
   int64_t size() const override { return starts_.back(); }
@@ -24,6 +25,8 @@ class JoinedCorpus final : public Corpus {
   double sort_key(int64_t index) const override;
   Example get(int64_t index, Rng& rng) const override;
   int64_t length(int64_t index, const std::string& key) const override;
+  std::vector<std::string> written_texts(int64_t index, const std::string& key) const override;
+  Provenance provenance() const override;
 
  private:
   // The part, and the index in it.
@@ -33,6 +36,7 @@ class JoinedCorpus final : public Corpus {
   std::vector<CorpusPtr> parts_;
   Schema schema_;
   std::vector<KeyMap> key_maps_;
+  std::vector<std::string> omissions_;
   Indices starts_{0};
 };
 

@@ -8,9 +8,9 @@
 #include <utility>
 
 #include "base/digest.h"
-#include "base/notice.h"
 #include "data/batcher.h"
 #include "data/example_stream.h"
+#include "data/recurring_warning.h"
 
 namespace rtrain {
 namespace {
@@ -33,7 +33,8 @@ struct Loader::State {
         chunks_to_skip(request.start.chunks_to_skip) {
     if (rules.purpose != BatchingRules::Purpose::train && request.shard.index == 0) {
       for (const std::string& omission : stream.epoch().omissions) {
-        warn_once("sequences_left_out", "{}", omission);
+        // The numbers after the cause may differ in every epoch.
+        warn_first_time("sequences_left_out", omission.substr(0, omission.find(" leaves out ")), omission);
       }
     }
     if (request.threads > 0) {

@@ -1,10 +1,13 @@
 #include "data/ordering.h"
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
+#include <unordered_set>
+#include <utility>
 
+#include "base/notice.h"
 #include "config/options.h"
-#include "data/tag_set.h"
 
 namespace rtrain {
 namespace {
@@ -14,32 +17,22 @@ int64_t read_count(const OrderingOptions& options, std::string_view key) {
   return setting ? setting->at_least(1) : 1;
 }
 
-Indices first_of_each_tag(const Indices& items, const Corpus& corpus) {
+template <typename Item>
+void keep_first_of_each_tag(std::vector<Item>& items, const Corpus& corpus) {
   std::unordered_set<std::string> seen;
-  Indices kept;
-  for (const int64_t item : items) {
-    if (seen.insert(corpus.tag(item)).second) {
-      kept.push_back(item);
-    }
-  }
-  return kept;
+  std::erase_if(items, [&](Item item) { return !seen.insert(corpus.tag(item)).second; });
 }
 
-Indices repeated(const Indices& items, int64_t times) {
-  Indices result;
-  for (int64_t i = 0; i < times; ++i) {
-    result.insert(result.end(), items.begin(), items.end());
-  }
-  return result;
+template <typename Item>
+std::vector<Item> counted(Positions range) {
+  std::vector<Item> items(range.end - range.begin);
+  std::iota(items.begin(), items.end(), Item(range.begin));
+  return items;
 }
 
 }  // namespace
 
-Indices all_indices(int64_t count) {
-  Indices indices(count);
-  std::iota(indices.begin(), indices.end(), 0);
-  return indices;
-}
+Indices all_indices(int64_t count) { return counted<int64_t>({0, count}); }
 
 Ordering::Ordering(const OrderingOptions& options, bool has_members)
     : partitions_(read_count(options, "partition_epoch")),
@@ -61,11 +54,25 @@ Ordering::Ordering(const OrderingOptions& options, bool has_members)
     unique_tags_ = setting->as<bool>();
   }
   if (const auto setting = options.find("seq_list_filter_file")) {
-    filter_file_ = setting->as<Path>();
-    listed_tags_ = read_tag_set(*filter_file_);
+    listed_tags_.emplace(setting->as<Path>());
   }
   if (const auto setting = options.find("seq_order_seq_lens_file")) {
     lengths_.emplace(setting->as<Path>());
+  }
+  warn_of_idle_options(options);
+}
+
+void Ordering::warn_of_idle_options(const OrderingOptions& options) const {
+  if (options.warn_if_only_looked_up()) {
+    return;
+  }
+  if (fixed_seed_ && !arrangement_.shuffles() && !options.decides_content()) {
+    warn_once("no_effect", "{}: has no effect unless seq_ordering shuffles",
+              options.find("fixed_random_seed")->where());
+  }
+  if (lengths_ && !arrangement_.sorts() && !options.find("epoch_wise_filter")) {
+    warn_once("no_effect", "{}: has no effect unless seq_ordering sorts",
+              options.find("seq_order_seq_lens_file")->where());
   }
 }
 
@@ -74,35 +81,58 @@ uint32_t Ordering::seed(int64_t epoch) const {
 }
 
 Indices Ordering::apply(Indices items, const Corpus& corpus, int64_t epoch, Shard worker) const {
-  const SortLength length = [&](int64_t index) {
-    return lengths_ ? lengths_->of(corpus.tag(index)) : corpus.sort_key(index);
-  };
-  arrangement_.apply(items, length, seed(epoch));
-  if (unique_tags_) {
-    items = first_of_each_tag(items, corpus);
-  }
-  items = repeated(part_of(items, epoch, worker), repeats_);
-  if (filter_file_) {
-    keep_listed(items, corpus);
-  }
-  curriculum_.filter(items, length, epoch);
-  return items;
+  return repeated_and_filtered(arranged_part(std::move(items), corpus, epoch, worker), corpus, epoch);
 }
 
-Indices Ordering::part_of(const Indices& items, int64_t epoch, Shard worker) const {
+Indices Ordering::apply_to_all(const Corpus& corpus, int64_t epoch, Shard worker) const {
+  const int64_t size = corpus.size();
+  if (method() == Arrangement::Method::corpus_order && !unique_tags_) {
+    return repeated_and_filtered(counted<int64_t>(part_of(size, epoch, worker)), corpus, epoch);
+  }
+  if (size > std::numeric_limits<uint32_t>::max()) {
+    return apply(all_indices(size), corpus, epoch, worker);
+  }
+  return repeated_and_filtered(arranged_part(counted<uint32_t>({0, size}), corpus, epoch, worker), corpus, epoch);
+}
+
+SortLength Ordering::sort_length(const Corpus& corpus) const {
+  return [this, &corpus](int64_t index) { return lengths_ ? lengths_->of(corpus.tag(index)) : corpus.sort_key(index); };
+}
+
+Positions Ordering::part_of(int64_t size, int64_t epoch, Shard worker) const {
   const int64_t parts = partitions_ * worker.count;
   const int64_t part = (epoch - 1) % partitions_ * worker.count + worker.index;
-  const int64_t size = std::ssize(items);
-  const auto start = [&](int64_t i) { return items.begin() + i * (size / parts) + std::min(i, size % parts); };
+  const auto start = [&](int64_t i) { return i * (size / parts) + std::min(i, size % parts); };
   return {start(part), start(part + 1)};
 }
 
-void Ordering::keep_listed(Indices& items, const Corpus& corpus) const {
-  const auto is_listed = [&](int64_t index) { return listed_tags_.contains(corpus.tag(index)); };
-  std::erase_if(items, [&](int64_t index) { return !is_listed(index); });
-  if (items.empty() && corpus.size() > 0 && std::ranges::none_of(all_indices(corpus.size()), is_listed)) {
-    throw InputError("{}: none of its tags is in the corpus, whose first tag is '{}'", *filter_file_, corpus.tag(0));
+template <typename Item>
+Indices Ordering::arranged_part(std::vector<Item> items, const Corpus& corpus, int64_t epoch, Shard worker) const {
+  const int64_t size = std::ssize(items);
+  arrangement_.apply(items, sort_length(corpus), seed(epoch),
+                     unique_tags_ ? Positions{0, size} : part_of(size, epoch, worker));
+  if (unique_tags_) {
+    keep_first_of_each_tag(items, corpus);
   }
+  const Positions part = part_of(std::ssize(items), epoch, worker);
+  return {items.begin() + part.begin, items.begin() + part.end};
+}
+
+Indices Ordering::repeated_and_filtered(Indices part, const Corpus& corpus, int64_t epoch) const {
+  if (listed_tags_) {
+    if (!has_checked_list_) {
+      listed_tags_->check_against(corpus.size(), [&](int64_t index) { return corpus.tag(index); });
+      has_checked_list_ = true;
+    }
+    std::erase_if(part, [&](int64_t index) { return !listed_tags_->contains(corpus.tag(index)); });
+  }
+  const int64_t once = std::ssize(part);
+  part.resize(once * repeats_);
+  for (int64_t position = once; position < std::ssize(part); ++position) {
+    part[position] = part[position - once];
+  }
+  curriculum_.filter(part, sort_length(corpus), epoch);
+  return part;
 }
 
 }  // namespace rtrain

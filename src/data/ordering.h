@@ -2,13 +2,14 @@
 
 #include <optional>
 #include <string>
-#include <unordered_set>
+#include <vector>
 
 #include "data/arrangement.h"
 #include "data/curriculum.h"
 #include "data/dataset.h"
 #include "data/length_table.h"
 #include "data/ordering_options.h"
+#include "data/tag_set.h"
 
 namespace rtrain {
 
@@ -29,10 +30,16 @@ class Ordering {
 
   // Arranges `items`, which are indices into the corpus, and keeps those of this epoch and worker.
   Indices apply(Indices items, const Corpus& corpus, int64_t epoch, Shard worker) const;
+  // The same for the whole corpus, in less memory.
+  Indices apply_to_all(const Corpus& corpus, int64_t epoch, Shard worker) const;
 
  private:
-  Indices part_of(const Indices& items, int64_t epoch, Shard worker) const;
-  void keep_listed(Indices& items, const Corpus& corpus) const;
+  void warn_of_idle_options(const OrderingOptions& options) const;
+  SortLength sort_length(const Corpus& corpus) const;
+  Positions part_of(int64_t size, int64_t epoch, Shard worker) const;
+  template <typename Item>
+  Indices arranged_part(std::vector<Item> items, const Corpus& corpus, int64_t epoch, Shard worker) const;
+  Indices repeated_and_filtered(Indices part, const Corpus& corpus, int64_t epoch) const;
 
   Arrangement arrangement_;
   int64_t partitions_;
@@ -40,8 +47,8 @@ class Ordering {
   int64_t seed_offset_;
   std::optional<int64_t> fixed_seed_;
   bool unique_tags_ = false;
-  std::optional<Path> filter_file_;
-  std::unordered_set<std::string> listed_tags_;
+  std::optional<TagSet> listed_tags_;
+  mutable bool has_checked_list_ = false;
   std::optional<LengthTable> lengths_;
   Curriculum curriculum_;
 };

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/log.h"
+#include "base/notice.h"
 
 namespace rtrain {
 
@@ -27,7 +27,7 @@ OrderingOptions OrderingOptions::only(const std::vector<std::string>& keys, std:
     if (std::ranges::count(keys, key) > 0) {
       result.stated_.emplace_back(key, setting);
     } else {
-      log::warning("{}: is ignored by {}; state it on a member", setting.where(), user);
+      warn_once("no_effect", "{}: is ignored by {}; state it on a member", setting.where(), user);
     }
   }
   return result;
@@ -42,7 +42,32 @@ OrderingOptions OrderingOptions::unsorted_by_default() const {
 OrderingOptions OrderingOptions::for_members() const {
   OrderingOptions result;
   result.seed_offset_ = seed_offset_;
+  result.looked_up_by_ = looked_up_by_;
   return result;
+}
+
+OrderingOptions OrderingOptions::for_looked_up_member(std::string_view user) const {
+  OrderingOptions result = for_members();
+  result.looked_up_by_ = user;
+  return result;
+}
+
+OrderingOptions OrderingOptions::deciding_content() const {
+  OrderingOptions result = *this;
+  result.decides_content_ = true;
+  return result;
+}
+
+bool OrderingOptions::warn_if_only_looked_up() const {
+  if (looked_up_by_.empty() || decides_content_) {
+    return false;
+  }
+  for (const auto& [key, setting] : stated_) {
+    warn_once("no_effect",
+              "{}: has no effect, as the {} only looks this member's sequences up by tag; state it on that dataset",
+              setting.where(), looked_up_by_);
+  }
+  return true;
 }
 
 std::optional<Setting> OrderingOptions::find(std::string_view key) const {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "data/fingerprint.h"
 
 namespace rtrain {
 namespace {
@@ -48,10 +49,11 @@ std::vector<std::string> keys_of(const Schema& schema) {
 
 std::optional<Field> common_field(const Field& a, const Field& b) {
   const std::optional<DType> dtype = common_type(a.dtype, b.dtype);
-  if (!dtype || a.frame_shape != b.frame_shape || a.has_time != b.has_time || a.classes != b.classes) {
+  const bool classes_fit = a.classes == b.classes || a.classes_is_placeholder || b.classes_is_placeholder;
+  if (!dtype || a.frame_shape != b.frame_shape || a.has_time != b.has_time || !classes_fit) {
     return std::nullopt;
   }
-  Field common = a.vocab || a.audio ? a : b;
+  Field common = a.vocab || a.audio || b.classes_is_placeholder ? a : b;
   common.dtype = *dtype;
   return common;
 }
@@ -68,6 +70,7 @@ Schema common_schema(const Schema& a, const Schema& b, const std::string& where)
       throw InputError("{}: the key '{}' is {}, but in the data before it {}", where, key, describe(b.at(key)),
                        describe(field));
     }
+    check_same_labels(b.at(key), fmt::format("{}: the key '{}'", where, key), field, "the data before it");
     schema.emplace(key, *common);
   }
   return schema;

@@ -36,8 +36,8 @@ struct OneWordKey {
 };
 
 // `draw(i)` proposes a partner for position i, and is asked again while that is above i.
-template <typename Draw>
-void shuffle_with(std::span<int64_t> items, const Draw& draw) {
+template <typename Item, typename Draw>
+void shuffle_with(std::span<Item> items, const Draw& draw) {
   for (size_t count = items.size(); count > 1; --count) {
     const size_t last = count - 1;
     size_t partner = draw(last);
@@ -48,11 +48,14 @@ void shuffle_with(std::span<int64_t> items, const Draw& draw) {
   }
 }
 
+auto numpy_draw(std::mt19937& generator) {
+  return [&generator](size_t last) { return generator() & (std::bit_ceil(last + 1) - 1); };
+}
+
 }  // namespace
 
-void numpy_shuffle(std::span<int64_t> items, std::mt19937& generator) {
-  shuffle_with(items, [&](size_t last) { return generator() & (std::bit_ceil(last + 1) - 1); });
-}
+void numpy_shuffle(std::span<int64_t> items, std::mt19937& generator) { shuffle_with(items, numpy_draw(generator)); }
+void numpy_shuffle(std::span<uint32_t> items, std::mt19937& generator) { shuffle_with(items, numpy_draw(generator)); }
 
 void python_shuffle(std::span<int64_t> items, uint32_t seed) {
   OneWordKey key{seed};

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "data/ordering.h"
+#include "data/provenance.h"
 
 namespace rtrain {
 namespace {
@@ -13,9 +14,7 @@ class OrderedCorpus final : public Source {
 
   Schema schema() const override { return corpus_->schema(); }
   CorpusPtr corpus(int64_t /*epoch*/) override { return corpus_; }
-  Indices order(int64_t epoch, Shard worker) override {
-    return ordering_.apply(all_indices(corpus_->size()), *corpus_, epoch, worker);
-  }
+  Indices order(int64_t epoch, Shard worker) override { return ordering_.apply_to_all(*corpus_, epoch, worker); }
 
  private:
   CorpusPtr corpus_;
@@ -29,10 +28,21 @@ Epoch Source::open(int64_t epoch, Shard shard) {
     throw InputError("there is no epoch {}; epochs count from 1", epoch);
   }
   Epoch result{corpus(epoch), {}};
-  const Indices whole = order(epoch, {});
-  for (int64_t position = shard.index; position < std::ssize(whole); position += shard.count) {
-    result.order.push_back(whole[position]);
+  Provenance provenance = result.corpus->provenance();
+  for (const FileStamp& file : provenance.files) {
+    file.warn_if_changed();
   }
+  result.omissions = std::move(provenance.omissions);
+  result.order = order(epoch, {});
+  if (const std::optional<std::string> unused = describe_unused(*result.corpus, result.order)) {
+    result.omissions.push_back("partition_epoch or a filter leaves out " + *unused);
+  }
+  size_t kept = 0;
+  for (size_t position = shard.index; position < result.order.size(); position += shard.count) {
+    result.order[kept++] = result.order[position];
+  }
+  result.order.resize(kept);
+  result.order.shrink_to_fit();
   return result;
 }
 

@@ -10,18 +10,19 @@ TagIndex::TagIndex(const Corpus& corpus) : corpus_(corpus) {
   for (int64_t index = 0; index < corpus.size(); ++index) {
     by_hash_.emplace_back(std::hash<std::string>{}(corpus.tag(index)), index);
   }
-  std::ranges::sort(by_hash_, std::greater{});
+  std::ranges::sort(by_hash_);
 }
 
-std::optional<int64_t> TagIndex::find(const std::string& tag) const {
+Indices TagIndex::find(const std::string& tag) const {
   const size_t hash = std::hash<std::string>{}(tag);
-  auto entry = std::ranges::partition_point(by_hash_, [&](const auto& other) { return other.first > hash; });
+  Indices found;
+  auto entry = std::ranges::partition_point(by_hash_, [&](const auto& other) { return other.first < hash; });
   for (; entry != by_hash_.end() && entry->first == hash; ++entry) {
     if (corpus_.tag(entry->second) == tag) {
-      return entry->second;
+      found.push_back(entry->second);
     }
   }
-  return std::nullopt;
+  return found;
 }
 
 }  // namespace rtrain

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -15,8 +14,8 @@ class TagIndex {
   // The corpus must outlive the index.
   explicit TagIndex(const Corpus& corpus);
 
-  // Of equal tags, the last.
-  std::optional<int64_t> find(const std::string& tag) const;
+  // The indices of all sequences with this tag, rising.
+  Indices find(const std::string& tag) const;
 
  private:
   const Corpus& corpus_;

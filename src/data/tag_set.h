@@ -1,22 +1,28 @@
 #pragma once
 
+#include <cstdint>
+#include <functional>
 #include <string>
 #include <unordered_set>
 
-#include "base/text.h"
-#include "formats/text_file.h"
+#include "base/path.h"
 
 namespace rtrain {
 
-// The tags of a list that filters. A tag that matches nothing raises no error there, so one with stray white space
-// around it counts in both spellings, and its sequence is not lost in silence.
-inline std::unordered_set<std::string> read_tag_set(const Path& file) {
-  std::unordered_set<std::string> tags;
-  for (const std::string& tag : read_tag_list(file)) {
-    tags.insert(tag);
-    tags.emplace(trim(tag));
-  }
-  return tags;
-}
+// The tags of a list that filters. One with stray white space around it counts in both spellings.
+class TagSet {
+ public:
+  explicit TagSet(const Path& file);
+
+  const Path& file() const { return file_; }
+  bool contains(const std::string& tag) const { return tags_.contains(tag); }
+
+  // Warns of listed tags that none of the `count` sequences has, and throws an InputError if that is all of them.
+  void check_against(int64_t count, const std::function<std::string(int64_t index)>& tag_of) const;
+
+ private:
+  Path file_;
+  std::unordered_set<std::string> tags_;
+};
 
 }  // namespace rtrain

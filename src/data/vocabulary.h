@@ -34,6 +34,8 @@ class Vocabulary {
   // The text that `encode` was given.
   std::string text_of(std::span<const int32_t> ids) const { return decode(without_affixes(ids)); }
 
+  // Whether `encode` uses its `rng`.
+  virtual bool draws() const { return false; }
   // Whether a space is a label like any other, so that nothing stands between texts whose ids are joined.
   virtual bool spells_spaces() const { return false; }
 

@@ -8,7 +8,9 @@
 #include <cstdio>
 #include <memory>
 
+#include "base/content_kind.h"
 #include "base/error.h"
+#include "formats/audio_container.h"
 #include "formats/expansion.h"
 #include "formats/input_stream.h"
 
@@ -21,62 +23,105 @@ using Sound = std::unique_ptr<SNDFILE, int (*)(SNDFILE*)>;
   throw InputError("{}: cannot decode the recording: {}", name, reason);
 }
 
-template <typename Open>
-Sound open_sound(std::string_view name, const Open& open) {
-  Sound sound(open(), sf_close);
-  if (!sound) {
-    // libsndfile keeps the reason in a global, which another thread may have changed or cleared by now.
-    fail_to_decode(name, sf_error(nullptr) != SF_ERR_NO_ERROR ? sf_strerror(nullptr) : "unknown format");
+[[noreturn]] void fail_to_open(std::string_view bytes, std::string_view name) {
+  // libsndfile keeps the reason in a global, which another thread may have changed or cleared by now.
+  const std::string reason = sf_error(nullptr) != SF_ERR_NO_ERROR ? sf_strerror(nullptr) : "unknown format";
+  const std::string kind = kind_of_bytes(bytes);
+  if (!kind.ends_with("recording")) {
+    refuse_known_kind(bytes, name, "a recording");
   }
-  return sound;
+  fail_to_decode(name, bytes.empty() ? "it is empty" : could_be_text(bytes) ? "it is text" : reason);
 }
 
 // A recording in memory, opened with libsndfile.
 class Decoder {
  public:
   Decoder(std::string_view bytes, std::string_view name) : bytes_(bytes), name_(name) {
-    SF_VIRTUAL_IO io{.get_filelen = length, .seek = seek, .read = read, .write = nullptr, .tell = tell};
-    sound_ = open_sound(name, [&] { return sf_open_virtual(&io, SFM_READ, &info_, this); });
+    open();
+    // Without a Xing frame, an MP3's length is guessed from the file's size, and decoding stops there. If the size is
+    // hidden, the library counts the frames instead.
+    if (is_mp3()) {
+      hides_size_ = true;
+      open();
+    }
   }
   Decoder(const Decoder&) = delete;
   Decoder& operator=(const Decoder&) = delete;
 
-  // Reads in blocks, since the header's number of frames may be wrong.
-  Audio decode() {
-    constexpr int64_t kBlockSamples = int64_t{1} << 20;
-    Audio audio{.samples = {}, .channels = info_.channels, .sample_rate = info_.samplerate};
-    int64_t frames = 0;
-    while (frames < info_.frames) {
-      const int64_t wanted = std::min<int64_t>(info_.frames - frames, kBlockSamples / audio.channels);
-      audio.samples.resize((frames + wanted) * audio.channels);
-      const int64_t count = sf_readf_float(sound_.get(), &audio.samples[frames * audio.channels], wanted);
-      if (sf_error(sound_.get()) != SF_ERR_NO_ERROR) {
-        fail(sf_strerror(sound_.get()));
+  const SF_INFO& info() const { return info_; }
+
+  // Appends up to `count` frames from `first` on.
+  void decode(int64_t first, int64_t count, Audio& audio) {
+    move_to(first);
+    const int64_t wanted = std::min(count, info_.frames - first);
+    const int64_t frames = append(wanted, audio.samples);
+    // A stream may have been written without a length.
+    if (frames < wanted && info_.frames != SF_COUNT_MAX) {
+      const std::string shortfall = fmt::format("it ends after {} of {} samples", first + frames, info_.frames);
+      if (!is_mp3()) {
+        fail(shortfall);
       }
-      if (count <= 0) {
-        break;
-      }
-      frames += count;
-      if (limits::expands_too_much(std::ssize(bytes_), frames * audio.channels * int64_t{sizeof(float)})) {
-        fail("it unpacks to " + limits::too_much_expansion());
-      }
+      audio.doubt = "is cut off: " + shortfall;
     }
-    // An MP3's length is an estimate, and a stream may have been written without one.
-    const bool length_is_known = (info_.format & SF_FORMAT_TYPEMASK) != SF_FORMAT_MPEG && info_.frames != SF_COUNT_MAX;
-    if (length_is_known && frames < info_.frames) {
-      fail(fmt::format("it ends after {} of {} samples", frames, info_.frames));
+    constexpr int64_t kTagBytes = 2048;
+    if (const int64_t unread = std::ssize(bytes_) - position_;
+        is_mp3() && first + frames == info_.frames && unread > std::max(kTagBytes, position_ / 10)) {
+      audio.doubt = fmt::format("has {} bytes more than its header states, which are not read", unread);
     }
-    audio.samples.resize(frames * audio.channels);
-    return audio;
   }
 
  private:
+  bool is_mp3() const { return (info_.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_MPEG; }
+
+  void open() {
+    SF_VIRTUAL_IO io{.get_filelen = length, .seek = seek, .read = read, .write = nullptr, .tell = tell};
+    info_ = {};
+    position_ = 0;
+    sound_.reset(sf_open_virtual(&io, SFM_READ, &info_, this));
+    if (!sound_) {
+      fail_to_open(bytes_, name_);
+    }
+  }
+
+  void move_to(int64_t frame) {
+    // An MP3 frame takes bits from those before it, so the first ones after a seek are silent.
+    const int64_t lead_in = is_mp3() ? std::min<int64_t>(frame, 3 * info_.samplerate) : 0;
+    if (frame > lead_in && sf_seek(sound_.get(), frame - lead_in, SEEK_SET) != frame - lead_in) {
+      fail(fmt::format("cannot go to sample {}", frame));
+    }
+    std::vector<float> unwanted;
+    append(lead_in, unwanted);
+  }
+
+  // Reads in blocks, since the header's number of frames may be wrong. Gives the number of frames.
+  int64_t append(int64_t count, std::vector<float>& samples) {
+    constexpr int64_t kBlockSamples = int64_t{1} << 20;
+    int64_t frames = 0;
+    for (int64_t got = 1; frames < count && got > 0; frames += got) {
+      const int64_t wanted = std::min<int64_t>(count - frames, kBlockSamples / info_.channels);
+      const size_t before = samples.size();
+      samples.resize(before + wanted * info_.channels);
+      got = std::max<int64_t>(sf_readf_float(sound_.get(), &samples[before], wanted), 0);
+      samples.resize(before + got * info_.channels);
+      if (sf_error(sound_.get()) != SF_ERR_NO_ERROR) {
+        fail(sf_strerror(sound_.get()));
+      }
+      if (limits::expands_too_much(std::ssize(bytes_), (frames + got) * info_.channels * int64_t{sizeof(float)})) {
+        fail("it unpacks to " + limits::too_much_expansion());
+      }
+    }
+    return frames;
+  }
+
   [[noreturn]] void fail(std::string_view reason) const { fail_to_decode(name_, reason); }
 
   static Decoder& self(void* decoder) { return *static_cast<Decoder*>(decoder); }
   static sf_count_t length(void* decoder) { return std::ssize(self(decoder).bytes_); }
   static sf_count_t tell(void* decoder) { return self(decoder).position_; }
   static sf_count_t seek(sf_count_t offset, int whence, void* decoder) {
+    if (whence == SEEK_END && self(decoder).hides_size_) {
+      return self(decoder).position_ = 0;
+    }
     const sf_count_t base = whence == SEEK_SET ? 0 : whence == SEEK_CUR ? tell(decoder) : length(decoder);
     return self(decoder).position_ = base + std::clamp(offset, -base, length(decoder) - base);
   }
@@ -89,27 +134,61 @@ class Decoder {
   std::string_view bytes_;
   std::string_view name_;
   sf_count_t position_ = 0;
+  bool hides_size_ = false;
   SF_INFO info_{};
   Sound sound_{nullptr, sf_close};
 };
 
+int64_t frames_in(double seconds, int64_t rate) { return std::llround(std::min(seconds * double(rate), 0x1p62)); }
+
 }  // namespace
 
-Audio decode_audio(std::string_view bytes, std::string_view name) { return Decoder(bytes, name).decode(); }
+Audio decode_audio(std::string_view bytes, std::string_view name, AudioSegment segment) {
+  const AudioContainer container(bytes, name);
+  Audio audio{.samples = {}, .doubt = container.doubt};
+  int64_t to_skip = 0;
+  int64_t wanted = SF_COUNT_MAX;
+  for (const std::string_view link : container.links) {
+    Decoder decoder(link, name);
+    const SF_INFO& info = decoder.info();
+    if (audio.sample_rate == 0) {
+      audio.sample_rate = info.samplerate;
+      audio.channels = info.channels;
+      to_skip = frames_in(segment.start, audio.sample_rate);
+      wanted = segment.length ? frames_in(*segment.length, audio.sample_rate) : wanted;
+    } else if (info.samplerate != audio.sample_rate || info.channels != audio.channels) {
+      fail_to_decode(name, fmt::format("it chains Ogg streams of {} Hz with {} channels and of {} Hz with {}",
+                                       audio.sample_rate, audio.channels, info.samplerate, info.channels));
+    }
+    if (to_skip < info.frames) {
+      decoder.decode(to_skip, wanted - audio.frames(), audio);
+    }
+    to_skip -= std::min(to_skip, info.frames);
+    if (limits::expands_too_much(std::ssize(bytes), std::ssize(audio.samples) * int64_t{sizeof(float)})) {
+      fail_to_decode(name, "it unpacks to " + limits::too_much_expansion());
+    }
+  }
+  if (segment.start > 0 && wanted > 0 && audio.samples.empty()) {
+    throw InputError("{}: the recording ends before the offset of {} s", name, segment.start);
+  }
+  return audio;
+}
 
-Audio read_audio(const Path& file) {
-  const FileBytes bytes(file);
-  return decode_audio(bytes.view(), bytes.name().native());
+Audio read_audio(const Path& file, AudioSegment segment) {
+  // A long recording is mapped, so that reading a segment does not copy all of it.
+  constexpr size_t kCopiedForSegment = size_t{1} << 20;
+  const FileBytes bytes(file, segment.start > 0 || segment.length ? kCopiedForSegment : kHeapBytes);
+  return decode_audio(bytes.view(), bytes.name().native(), segment);
 }
 
 double read_audio_duration(const Path& file) {
   const Descriptor descriptor = Descriptor::for_reading(file);
   SF_INFO info{};
-  const Sound sound = open_sound(file.native(), [&] {
-    // libsndfile closes the descriptor if it fails, whatever it is told.
-    return sf_open_fd(dup(descriptor.number()), SFM_READ, &info, SF_TRUE);
-  });
-  return double(info.frames) / info.samplerate;
+  // libsndfile closes the descriptor if it fails, whatever it is told.
+  const Sound sound(sf_open_fd(dup(descriptor.number()), SFM_READ, &info, SF_TRUE), sf_close);
+  // Decoding also unpacks a gzipped file, and says what is wrong with any other.
+  return sound && info.frames > 0 && info.frames != SF_COUNT_MAX ? double(info.frames) / info.samplerate
+                                                                 : read_audio(file).seconds();
 }
 
 std::vector<float> resample(std::span<const float> samples, double from_rate, double to_rate) {

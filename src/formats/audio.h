@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -15,12 +17,23 @@ struct Audio {
   std::vector<float> samples;
   int64_t channels = 1;
   int64_t sample_rate = 0;
+  // Why this may not be the whole recording, in words that follow its name. Empty if there is no such sign.
+  std::string doubt{};
+
+  int64_t frames() const { return std::ssize(samples) / channels; }
+  double seconds() const { return double(frames()) / double(sample_rate); }
+};
+
+// A part of a recording, in seconds. It may reach beyond the end, but not start there.
+struct AudioSegment {
+  double start = 0;
+  std::optional<double> length{};
 };
 
 // A damaged recording is an InputError that starts with `name`, or with the file.
-Audio decode_audio(std::string_view bytes, std::string_view name);
-Audio read_audio(const Path& file);
-// In seconds, from the header alone.
+Audio decode_audio(std::string_view bytes, std::string_view name, AudioSegment segment = {});
+Audio read_audio(const Path& file, AudioSegment segment = {});
+// In seconds, from the header alone, so only an estimate.
 double read_audio_duration(const Path& file);
 
 // Resamples one channel; only the ratio of the rates counts.

@@ -9,9 +9,10 @@
 #include "base/error.h"
 #include "base/input_limits.h"
 #include "formats/expansion.h"
+#include "formats/file_kind.h"
 #include "formats/handle_cache.h"
 #include "formats/hdf_library.h"
-#include "formats/random_access_file.h"
+#include "formats/watched_file.h"
 
 namespace rtrain {
 namespace {
@@ -84,7 +85,7 @@ class HdfSource {
   // Fills a buffer with elements of the given type, from a dataset or an attribute.
   using Fetch = std::function<herr_t(hid_t memory_type, void* buffer)>;
 
-  explicit HdfSource(const Path& path) : bytes_(path) {}
+  explicit HdfSource(const Path& path) : watched_(path) {}
   HdfSource(const HdfSource&) = delete;
   HdfSource& operator=(const HdfSource&) = delete;
   ~HdfSource() {
@@ -92,6 +93,7 @@ class HdfSource {
     open_files().forget(this);
   }
 
+  const WatchedFile& watched() const { return watched_; }
   const RandomAccessFile& bytes() const { return bytes_; }
 
   std::shared_ptr<OpenFile> open() const {
@@ -100,6 +102,7 @@ class HdfSource {
       const Id access = hdf::file_access();
       Id file(H5Fopen(bytes_.path().c_str(), H5F_ACC_RDONLY, access));
       if (file < 0) {
+        refuse_other_kind(bytes_.path(), "an HDF5 file");
         throw InputError("{}: not an HDF5 file, or cut off or damaged ({})", bytes_.path(), hdf::last_failure());
       }
       return std::make_shared<OpenFile>(OpenFile{std::move(file), {}});
@@ -182,7 +185,8 @@ class HdfSource {
     }
   }
 
-  RandomAccessFile bytes_;
+  WatchedFile watched_;
+  const RandomAccessFile& bytes_ = watched_.bytes();
 };
 
 struct HdfArray::State {
@@ -221,13 +225,15 @@ Array HdfArray::read(int64_t begin, int64_t end) const {
     state_->source->fail(state_->name, fmt::format("the rows [{}, {}) are not in its shape {}", begin, end, wanted));
   }
   wanted[0] = end - begin;
-  if (!state_->offset) {
-    return state_->read_with_library(wanted, begin);
-  }
-  Array rows(dtype(), std::move(wanted));
-  const int64_t row_bytes = element_count(rows.frame_shape()) * size_of(dtype());
-  state_->source->bytes().read(*state_->offset + begin * row_bytes, rows.bytes());
-  return rows;
+  return state_->source->watched().checked([&] {
+    if (!state_->offset) {
+      return state_->read_with_library(wanted, begin);
+    }
+    Array rows(dtype(), wanted);
+    const int64_t row_bytes = element_count(rows.frame_shape()) * size_of(dtype());
+    state_->source->bytes().read(*state_->offset + begin * row_bytes, rows.bytes());
+    return rows;
+  });
 }
 
 Array HdfArray::read_all() const {
@@ -238,6 +244,8 @@ HdfFile::HdfFile(const Path& file) : path_(file), source_(std::make_shared<const
   const auto lock = hdf::lock();
   source_->open();
 }
+
+const FileStamp& HdfFile::stamp() const { return source_->watched().stamp(); }
 
 bool HdfFile::has(const std::string& name) const {
   const auto lock = hdf::lock();

@@ -14,6 +14,7 @@
 namespace rtrain {
 
 class HdfSource;
+struct FileStamp;
 
 // One HDF5 dataset. A cheap handle that may outlive its HdfFile.
 // Strings of any width are DType::string, NumPy's booleans DType::boolean, and uint64 is read as int64.
@@ -37,6 +38,7 @@ class HdfFile {
   explicit HdfFile(const Path& file);
 
   const Path& path() const { return path_; }
+  const FileStamp& stamp() const;
   // Whether there is such a group or dataset.
   bool has(const std::string& name) const;
   // The names in a group, in code point order.

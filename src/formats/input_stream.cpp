@@ -1,15 +1,12 @@
 #include "formats/input_stream.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
 #include <zlib.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <cstdlib>
 #include <new>
 #include <vector>
 
+#include "base/content_kind.h"
 #include "base/error.h"
 #include "formats/expansion.h"
 
@@ -17,8 +14,6 @@ namespace rtrain {
 namespace {
 
 constexpr size_t kBlockBytes = size_t{64} << 10;
-// A larger file is mapped, since the system can take mapped pages back when memory runs short.
-constexpr size_t kHeapBytes = size_t{32} << 20;
 
 bool is_gzip_name(const Path& file) { return file.native().ends_with(".gz"); }
 
@@ -86,6 +81,10 @@ class Gunzip {
     }
     const int status = inflate(&stream_, Z_NO_FLUSH);
     if (status != Z_OK && status != Z_STREAM_END) {
+      const std::string_view head(packed_.data(), std::min<size_t>(fetched_bytes_, packed_.size()));
+      if (fetched_bytes_ <= std::ssize(packed_) && !head.starts_with("\x1f\x8b")) {
+        refuse_known_kind(head, source_.name().native(), "gzip data");
+      }
       throw InputError("{}: not gzip data, or damaged: {}", source_.name(),
                        stream_.msg != nullptr ? stream_.msg : zError(status));
     }
@@ -102,6 +101,8 @@ class Gunzip {
   int64_t fetched_bytes_ = 0;
   int64_t unpacked_bytes_ = 0;
 };
+
+Path name_for_messages(const Path& file) { return file == "-" ? "standard input" : file; }
 
 InputStream::InputStream(const Path& file) : descriptor_(Descriptor::for_reading(file)) {
   if (is_gzip_name(file)) {
@@ -134,57 +135,37 @@ void InputStream::check_expansion_in_advance() {
   }
 }
 
-FileBytes::FileBytes(const Path& file) : name_(file) {
-  if (!is_gzip_name(file) && is_regular(file) && std::filesystem::file_size(file) > kHeapBytes) {
-    map(Descriptor::for_reading(file), std::filesystem::file_size(file));
+void InputStream::for_each_block(const BlockVisitor& visit) {
+  std::vector<char> block(kBlockBytes);
+  for (size_t filled = block.size(); filled == block.size();) {
+    filled = 0;
+    for (size_t count = 1; count > 0 && filled < block.size(); filled += count) {
+      count = read(std::span(block).subspan(filled));
+    }
+    visit({block.data(), filled});
+  }
+}
+
+bool is_large_plain_file(const Path& file, size_t bytes) {
+  return !is_gzip_name(file) && is_regular(file) && std::filesystem::file_size(file) > bytes;
+}
+
+FileBytes::FileBytes(const Path& file, size_t heap_bytes, const BlockVisitor& inspect)
+    : name_(name_for_messages(file)), store_(name_, heap_bytes) {
+  if (is_large_plain_file(file, heap_bytes)) {
+    store_.map(Descriptor::for_reading(file), std::filesystem::file_size(file));
+    if (inspect) {
+      inspect(view());
+    }
     return;
   }
-  InputStream stream(file);
-  name_ = stream.name();
-  std::vector<char> block(kBlockBytes);
-  while (const size_t count = stream.read(block)) {
-    held_.append(block.data(), count);
-    if (held_.size() >= kHeapBytes) {
-      spill(stream);
-      return;
+  InputStream(file).for_each_block([&](std::string_view block) {
+    if (inspect) {
+      inspect(block);
     }
-  }
-  held_.shrink_to_fit();
-}
-
-FileBytes::~FileBytes() {
-  if (!mapped_.empty()) {
-    munmap(mapped_.data(), mapped_.size());
-  }
-}
-
-void FileBytes::spill(InputStream& stream) {
-  const Path folder = std::filesystem::temp_directory_path();
-  const Path description = fmt::format("the unpacked copy of {} in {} (TMPDIR chooses the folder)", name_, folder);
-  std::string pattern = folder / "rtrain-XXXXXX";
-  const int number = mkostemp(pattern.data(), O_CLOEXEC);
-  if (number < 0) {
-    fail_to_write(description, errno);
-  }
-  report_file_size_limit_as_error();
-  const Descriptor copy(number, description);
-  unlink(pattern.c_str());
-
-  size_t size = 0;
-  for (size_t count = held_.size(); count > 0; count = stream.read(held_)) {
-    copy.write(std::string_view(held_).substr(0, count));
-    size += count;
-  }
-  std::string().swap(held_);
-  map(copy, size);
-}
-
-void FileBytes::map(const Descriptor& descriptor, size_t size) {
-  void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor.number(), 0);
-  if (start == MAP_FAILED) {
-    throw InputError("cannot map the {} MiB of {}: {}", size >> 20, name_, system_reason(errno));
-  }
-  mapped_ = {static_cast<char*>(start), size};
+    store_.append(block);
+  });
+  store_.finish();
 }
 
 }  // namespace rtrain

@@ -90,13 +90,22 @@ struct LiteralReader::State {
       scanner.read_name(text);
       return Kind::string;
     }
-    while (scanner.next() == '(' && !scanner.at_tuple()) {
+    while ((scanner.next() == '(' && !scanner.at_tuple()) || take_numpy_wrapper()) {
       scanner.expect('(');
       deepen();
       ++upcoming.groups;
     }
     line = scanner.line();
     return scanner.at_string() ? scan_string() : scan_other();
+  }
+
+  // The reprs of NumPy 2, such as np.int64(3), mean what stands in their brackets.
+  bool take_numpy_wrapper() {
+    const int first = scanner.next();
+    return (first == 'n' || first == 'a') && !scanner
+                                                  .take_numpy_name({"str_", "int8", "int16", "int32", "int64", "uint8",
+                                                                    "uint16", "uint32", "uint64", "array"})
+                                                  .empty();
   }
 
   Kind scan_string() {
@@ -124,6 +133,10 @@ struct LiteralReader::State {
     }
     if (const bool truth = scanner.take_name("True"); truth || scanner.take_name("False")) {
       scalar = truth;
+      return Kind::boolean;
+    }
+    if (const std::string_view truth = scanner.take_numpy_name({"True_", "False_"}); !truth.empty()) {
+      scalar = truth == "True_";
       return Kind::boolean;
     }
     scalar = scanner.read_number();
@@ -165,6 +178,7 @@ struct LiteralReader::State {
 
   void end_value(int groups) {
     for (int i = 0; i < groups; ++i, --depth) {
+      scanner.skip_dtype();
       scanner.expect(')');
     }
     if (!open.empty() && open.back().expects_key) {

@@ -1,13 +1,17 @@
 #include "formats/literal_scanner.h"
 
+#include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <cstdlib>
 #include <limits>
 
+#include "base/content_kind.h"
 #include "base/error.h"
 #include "base/input_limits.h"
 #include "base/text.h"
 #include "formats/input_stream.h"
+#include "formats/line_scanner.h"
 
 namespace rtrain {
 namespace {
@@ -24,14 +28,28 @@ bool is_name_part(int c) { return is_digit(c) || (c >= 'a' && c <= 'z') || (c >=
 bool is_high_surrogate(char32_t c) { return c >= 0xd800 && c <= 0xdbff; }
 bool is_low_surrogate(char32_t c) { return c >= 0xdc00 && c <= 0xdfff; }
 
+// A repr has the fewest digits that lead back to the number in its own precision.
+double nearest_float16(double number) {
+  constexpr int kFractionBits = 10;
+  constexpr int kLeastExponent = -14;
+  if (number == 0 || !std::isfinite(number)) {
+    return number;
+  }
+  const double step = std::ldexp(1.0, std::max(std::ilogb(number), kLeastExponent) - kFractionBits);
+  return std::nearbyint(number / step) * step;
+}
+
 }  // namespace
 
 LiteralScanner::LiteralScanner(const Path& file)
     : stream_(std::make_unique<InputStream>(file)), name_(stream_->name()) {
+  peek(kTellingBytes);
+  require_plain_text(window_, name_);
   skip_byte_order_mark();
 }
 
 LiteralScanner::LiteralScanner(std::string_view text, std::string name) : name_(std::move(name)), window_(text) {
+  require_plain_text(window_, name_);
   skip_byte_order_mark();
 }
 
@@ -99,6 +117,38 @@ bool LiteralScanner::take_name(std::string_view name) {
   const bool found = next() == name.front() && starts_with(name) && !is_name_part(peek(name.size()));
   at_ += found ? name.size() : 0;
   return found;
+}
+
+std::string_view LiteralScanner::take_numpy_name(std::initializer_list<std::string_view> names) {
+  next();
+  const size_t module = starts_with("np.") ? 3 : starts_with("numpy.") ? 6 : 0;
+  for (const std::string_view name : names) {
+    // The repr of an array has no module.
+    if ((module > 0 || name == "array") && !is_name_part(peek(module + name.size())) &&
+        window_.substr(at_ + module).starts_with(name)) {
+      at_ += module + name.size();
+      return name;
+    }
+  }
+  return {};
+}
+
+void LiteralScanner::skip_dtype() {
+  if (!take(',')) {
+    return;
+  }
+  if (!take_name("dtype")) {
+    fail_expecting("dtype");
+  }
+  expect('=');
+  std::string name;
+  if (at_string()) {
+    read_string(name);
+    return;
+  }
+  do {
+    read_name(name);
+  } while (take('.'));
 }
 
 void LiteralScanner::read_name(std::string& name) {
@@ -251,14 +301,14 @@ void LiteralScanner::check_text(std::string_view text) const {
 }
 
 Value LiteralScanner::read_number() {
-  const bool narrow = take_name("np.float32");
-  if (!narrow && !take_name("np.float64")) {
+  const std::string_view type = take_numpy_name({"float16", "float32", "float64"});
+  if (type.empty()) {
     return read_plain_number();
   }
   expect('(');
   const double number = read_plain_number().as_number();
   expect(')');
-  return narrow ? double(float(number)) : number;
+  return type == "float16" ? nearest_float16(number) : type == "float32" ? double(float(number)) : number;
 }
 
 Value LiteralScanner::read_plain_number() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -31,6 +32,11 @@ class LiteralScanner {
   void expect(char expected);
   // Takes the name if it is next, and not just the start of a longer one.
   bool take_name(std::string_view name);
+
+  // Takes np.NAME or numpy.NAME, and gives the name; empty if none of these is next.
+  std::string_view take_numpy_name(std::initializer_list<std::string_view> names);
+  // Takes the `, dtype=float32` of an array's repr, if it is next.
+  void skip_dtype();
 
   bool at_string();
   // Whether the `(` that is next starts a tuple, rather than brackets around one value.

@@ -10,7 +10,8 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/expansion.h"
-#include "formats/random_access_file.h"
+#include "formats/file_kind.h"
+#include "formats/watched_file.h"
 
 namespace rtrain {
 namespace {
@@ -28,6 +29,9 @@ class Reader {
       const std::string reason = zip_error_strerror(&error_);
       zip_error_fini(&error_);
       rethrow_failure();
+      if (kind_of_file(file.path()) != "a PyTorch checkpoint") {
+        refuse_other_kind(file.path(), "a zip archive");
+      }
       throw InputError("{}: not a zip archive, or cut off or damaged ({})", file.path(), reason);
     }
   }
@@ -193,7 +197,7 @@ class Reader {
 }  // namespace
 
 struct ZipArchive::State {
-  explicit State(const Path& path) : file(path) {
+  explicit State(const Path& path) : watched(path) {
     if (file.size() == 0) {
       throw InputError("{}: the file is empty", path);
     }
@@ -214,7 +218,8 @@ struct ZipArchive::State {
     return std::unique_ptr<Reader, decltype(give_back)>(reader ? reader.release() : new Reader(file), give_back);
   }
 
-  RandomAccessFile file;
+  WatchedFile watched;
+  const RandomAccessFile& file = watched.bytes();
   std::mutex mutex;
   std::vector<std::unique_ptr<Reader>> idle;
 };
@@ -225,6 +230,8 @@ ZipArchive& ZipArchive::operator=(ZipArchive&& other) noexcept = default;
 ZipArchive::~ZipArchive() = default;
 
 const Path& ZipArchive::path() const { return state_->file.path(); }
+
+const FileStamp& ZipArchive::stamp() const { return state_->watched.stamp(); }
 
 std::vector<std::string> ZipArchive::members() const {
   const auto reader = state_->borrow();
@@ -246,9 +253,11 @@ int64_t ZipArchive::size_of(const std::string& member) const { return int64_t(st
 uint32_t ZipArchive::checksum_of(const std::string& member) const { return state_->borrow()->stat(member).crc; }
 
 std::string ZipArchive::read(const std::string& member) const {
-  std::string bytes(size_of(member), '\0');
-  state_->borrow()->read(member, std::as_writable_bytes(std::span(bytes)));
-  return bytes;
+  return state_->watched.checked([&] {
+    std::string bytes(size_of(member), '\0');
+    state_->borrow()->read(member, std::as_writable_bytes(std::span(bytes)));
+    return bytes;
+  });
 }
 
 void ZipArchive::verify(const std::string& member) const { state_->borrow()->verify(member); }

@@ -11,6 +11,8 @@
 
 namespace rtrain {
 
+struct FileStamp;
+
 // A zip file with stored or deflated members. Threads read in parallel, and no descriptor is held between calls.
 // A missing or damaged member, one with a wrong checksum included, is an InputError that names it and the archive.
 class ZipArchive {
@@ -21,6 +23,7 @@ class ZipArchive {
   ~ZipArchive();
 
   const Path& path() const;
+  const FileStamp& stamp() const;
   std::vector<std::string> members() const;
   bool has(const std::string& member) const;
   // Unpacked, in bytes.

@@ -35,9 +35,15 @@ std::string repeated(std::string_view text, int times) {
   return result;
 }
 
-TEST_CASE("only true and false are booleans, and numbers may have exponents and underscores") {
+TEST_CASE("yes and on are no booleans, and numbers may have exponents and underscores") {
   CHECK(json("a: [true, false, True, no, on, 'true', ~, 1e-3, 400_000, -7, +.5, '3', 1__0, 007, 0x10, !!str 4]") ==
-        R"({"a":[true,false,"True","no","on","true",null,0.001,400000,-7,0.5,"3","1__0","007","0x10","4"]})");
+        R"({"a":[true,false,true,"no","on","true",null,0.001,400000,-7,0.5,"3","1__0","007","0x10","4"]})");
+}
+
+TEST_CASE("every escape of YAML gives its character, and only in double quotes") {
+  const Config config = Config::parse(R"(a: ["\_\N\L\P\xe4\u00e4\e\/\ud83d\ude00", '\_\ud83d\ude00', True])");
+  CHECK(config.root().strings("a") ==
+        std::vector<std::string>{"\u00a0\xc2\x85\u2028\u2029ää\x1b/😀", R"(\_\ud83d\ude00)", "True"});
 }
 
 TEST_CASE("a file as editors save it gives the clean file's result") {

@@ -94,7 +94,7 @@ TEST_CASE("a manifest lists recordings relative to itself, and converts them onl
 
   for (const auto& [line, cause] : {std::pair{R"({"audio": "c.wav", "text": ""})", "all.jsonl:1: there is no file"},
                                     {R"({"audio": "a.wav"})", "no 'text'"},
-                                    {R"({"audio": "a.wav", "text": "", "offset": 1.5})", "offset"},
+                                    {R"({"audio": "a.wav", "text": "", "offset": -1})", "offset"},
                                     {R"(["a.wav"])", "one JSON object"}}) {
     workspace.write("corpus/all.jsonl", line);
     CHECK_REFUSED(manifest("{}"), cause);

@@ -132,6 +132,7 @@ TEST_CASE("merges apply by rank and without overlap, and are undone for missing 
   CHECK(labels_of(*vocab, "abc aaaa") == "a@@ bc aa@@ a@@ a");
   CHECK(labels_of(*vocab, "ababa xa") == "ab@@ ab@@ a UNK a");
   CHECK(vocab->decode(vocab->encode("abc aaaa", nullptr)) == "abc aaaa");
+  CHECK(vocab->decode(std::vector{1, 4}) == "a ab");
   CHECK(labels_of(*byte_pairs("a b\nab </w>\n", "labels: [a, ab, ab@@]"), "abab aba") == "ab@@ ab ab@@ a");
   CHECK_REFUSED(byte_pairs("a b\na b 17\n", "labels: [a]"), "codes:2: expected a merge");
 }
@@ -157,7 +158,7 @@ TEST_CASE("SentencePiece text survives the way there and back") {
   CHECK(vocab->without_affixes(ids).size() == ids.size() - 2);
   CHECK(vocab->decode(ids) == "the Bär 😀");
   CHECK(vocab->decode(Ids{5000}) == "<5000>");
-  CHECK_REFUSED(pieces("kinds.pt"), "kinds.pt: not a SentencePiece model");
+  CHECK_REFUSED(pieces("kinds.pt"), "kinds.pt: expected a SentencePiece model, but it is a PyTorch checkpoint");
 }
 
 TEST_CASE("SentencePiece sampling without randomness gives what the library's encoder gives") {

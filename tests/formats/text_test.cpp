@@ -107,6 +107,13 @@ TEST_CASE("literals are read as Python reads them") {
   CHECK(parse("'a\\\nb\\\r\nc'").as_string() == "abc");
 }
 
+TEST_CASE("NumPy's reprs are read as their values") {
+  CHECK(normal_form("{np.str_('a'): [(np.float16(0.1), np.int64(-2)), np.True_, numpy.uint8(3)]}") ==
+        "{'a': [[0.0999755859375, -2], True, 3]}");
+  CHECK(normal_form("(array([1., 2.], dtype=float32), np.array('a', dtype='<U1'))") == "[[1.0, 2.0], 'a']");
+  CHECK_REFUSED(parse("np.load('x')"), "expected a value");
+}
+
 TEST_CASE("what is no literal is refused with its line") {
   CHECK_REFUSED(parse(""), "x.py:1: expected a value, but the text ends");
   CHECK_REFUSED(parse("{\n'a' 1}"), "x.py:2: expected ':', found `1}`");

@@ -9,6 +9,13 @@
 namespace rtrain {
 namespace {
 
+// These steer parts of RETURNN that rtrain has no need for.
+void skip_needless_keys(const Options& options) {
+  for (const char* key : {"name", "use_cache_manager", "cache_byte_size", "estimated_num_seqs"}) {
+    options.skip(key);
+  }
+}
+
 // For the classes that read no file.
 template <datasets::Maker* open>
 std::optional<Schema> describe_by_opening(const Options& options) {
@@ -39,9 +46,11 @@ void DatasetClass::add_builtin(Registry& registry) {
 
 namespace datasets {
 
-VocabularyPtr read_vocabulary(const Options& options) {
-  VocabularyPtr vocabulary = make_vocabulary(options);
-  options.reject_unread();
+VocabularyPtr read_vocabulary(const Setting& setting) {
+  VocabularyPtr vocabulary = make_vocabulary(setting);
+  if (setting.is_map()) {
+    setting.options().reject_unread();
+  }
   return vocabulary;
 }
 
@@ -49,6 +58,15 @@ std::shared_ptr<const AudioReader> read_audio_reader(const Options& options) {
   auto reader = std::make_shared<const AudioReader>(options);
   options.reject_unread();
   return reader;
+}
+
+void reject_unknown_keys(const Options& options, std::initializer_list<const char*> others) {
+  skip_needless_keys(options);
+  OrderingOptions().with(options);
+  for (const char* key : others) {
+    options.skip(key);
+  }
+  options.reject_unread();
 }
 
 std::vector<Path> read_files(const Options& options, std::string_view key) {
@@ -72,10 +90,7 @@ Field member_field(const Schema& member, const std::string& key, const Setting& 
 
 SourcePtr make_source(const Options& options, const OrderingOptions& handed_down) {
   const DatasetClass::Maker& maker = Registry::global().find<DatasetClass>(options);
-  // These steer parts of RETURNN that rtrain has no need for.
-  for (const char* key : {"name", "use_cache_manager", "cache_byte_size", "estimated_num_seqs"}) {
-    options.skip(key);
-  }
+  skip_needless_keys(options);
   return maker.open(options, handed_down.with(options));
 }
 

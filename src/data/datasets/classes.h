@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <initializer_list>
 #include <optional>
 
 #include "config/options.h"
@@ -62,8 +63,12 @@ Describer describe_translation;
 Describer describe_variable;
 
 // These two refuse unknown keys at once, because a dataset that is only described gets no other check of its options.
-VocabularyPtr read_vocabulary(const Options& options);
+VocabularyPtr read_vocabulary(const Setting& setting);
 std::shared_ptr<const AudioReader> read_audio_reader(const Options& options);
+
+// For a describer that has read optional keys, a misspelling of which would give it another schema. `others` are the
+// keys that only the opened dataset reads.
+void reject_unknown_keys(const Options& options, std::initializer_list<const char*> others);
 
 // One path or a list of them, but not an empty list.
 std::vector<Path> read_files(const Options& options, std::string_view key);

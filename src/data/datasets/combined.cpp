@@ -2,6 +2,7 @@
 
 #include "data/datasets/classes.h"
 #include "data/datasets/members.h"
+#include "data/fingerprint.h"
 #include "data/joined_corpus.h"
 #include "data/ordering.h"
 #include "data/shuffle.h"
@@ -56,6 +57,7 @@ JoinedCorpus::KeyMap add_member_keys(const Options& keys, const Schema& member, 
     if (!common) {
       throw setting.error("is {}, but another member makes '{}' {}", describe(field), key, describe(own));
     }
+    check_same_labels(field, setting.where() + ": this key", own, "another member");
     own = *common;
     if (!key_map.emplace(key, member_key).second) {
       throw setting.error("this member already feeds the key '{}'", key);
@@ -67,7 +69,9 @@ JoinedCorpus::KeyMap add_member_keys(const Options& keys, const Schema& member, 
 class CombinedDataset final : public Source {
  public:
   CombinedDataset(const Options& options, const OrderingOptions& ordering)
-      : members_(options, ordering), key_maps_(members_.names.size()), ordering_(ordering, true) {
+      : members_(options, [&](const std::string&) { return ordering.for_members(); }),
+        key_maps_(members_.names.size()),
+        ordering_(ordering, true) {
     if (ordering_.method() == Method::interleave && (ordering_.partitions() > 1 || ordering_.repeats() > 1)) {
       throw ordering.find("seq_ordering")
           ->error("interleave goes with neither partition_epoch nor repeat_epoch; state them on the members");

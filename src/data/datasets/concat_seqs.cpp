@@ -1,10 +1,16 @@
+#include <fmt/ranges.h>
+
 #include <utility>
 
 #include "base/located.h"
+#include "base/text.h"
 #include "data/datasets/classes.h"
+#include "data/joined_corpus.h"
 #include "data/length_table.h"
 #include "data/notation.h"
 #include "data/ordering.h"
+#include "data/provenance.h"
+#include "data/recurring_warning.h"
 #include "data/tag_index.h"
 #include "formats/text_file.h"
 
@@ -70,6 +76,15 @@ struct JoinRules {
     }
   }
 
+  // What stands between the texts of two parts. Where a space is a label, there is one only if the postfix is one.
+  std::string_view separator_of(const std::string& key) const {
+    const VocabularyPtr& vocab = schema.at(key).vocab;
+    if (!vocab || !vocab->spells_spaces()) {
+      return " ";
+    }
+    return !seams.at(key).postfix && vocab->decode(vocab->encode("", nullptr)) == " " ? " " : "";
+  }
+
   Schema schema;
   Path list_file;
   std::vector<std::string> tags;
@@ -86,12 +101,23 @@ class ConcatSeqsCorpus final : public Corpus {
     for (const std::string& tag : rules_->tags) {
       Indices& parts = parts_.emplace_back();
       for (const std::string_view part : split_at(tag, rules_->delimiter)) {
-        const std::optional<int64_t> found = index.find(std::string(part));
-        if (!found) {
-          throw InputError("{}: the dataset has no sequence '{}', a part of '{}'", rules_->list_file, part, tag);
+        const Indices found = index.find(std::string(part));
+        if (found.empty()) {
+          throw InputError("{}: the dataset has no sequence '{}', a part of '{}'", rules_->list_file,
+                           excerpt(part, 200), excerpt(tag, 200));
         }
-        parts.push_back(*found);
+        if (found.size() > 1) {
+          warn_first_time("repeated_tags", rules_->list_file,
+                          fmt::format("{}: the dataset has {} sequences '{}'; the last is taken", rules_->list_file,
+                                      found.size(), excerpt(part, 200)));
+        }
+        parts.push_back(found.back());
       }
+      provenance_.content.add(tag);
+    }
+    provenance_.add_member(member_->provenance());
+    if (const std::optional<std::string> unused = describe_unused(*member_, flattened(parts_))) {
+      provenance_.omissions.push_back("seq_list_file leaves out " + *unused);
     }
   }
 
@@ -117,14 +143,47 @@ class ConcatSeqsCorpus final : public Corpus {
     for (const auto& entry : rules_->seams) {
       example.data.emplace(entry.first, join(parts, entry.first, entry.second));
     }
+    example.sample_rates = common_rates(parts);
     return example;
   }
 
+  std::vector<std::string> written_texts(int64_t index, const std::string& key) const override {
+    std::vector<std::string> texts;
+    for (const int64_t part : parts_[index]) {
+      const std::vector<std::string> own = member_->written_texts(part, key);
+      if (own.empty()) {
+        return {};
+      }
+      texts.insert(texts.end(), own.begin(), own.end());
+    }
+    // The n-best lists of the parts stay lists.
+    if (texts.size() > parts_[index].size()) {
+      return texts;
+    }
+    return {fmt::to_string(fmt::join(texts, rules_->separator_of(key)))};
+  }
+
+  Provenance provenance() const override { return provenance_; }
+
  private:
+  static std::map<std::string, int64_t> common_rates(const std::vector<Example>& parts) {
+    std::map<std::string, int64_t> rates;
+    for (const Example& part : parts) {
+      for (const auto& [key, rate] : part.sample_rates) {
+        if (const int64_t first = rates.emplace(key, rate).first->second; first != rate) {
+          throw InputError(
+              "the part '{}' is sampled at {} Hz, but one before it at {}; set audio.sample_rate and audio.resample",
+              excerpt(part.tag, 200), rate, first);
+        }
+      }
+    }
+    return rates;
+  }
+
   static Array join(const std::vector<Example>& parts, const std::string& key, const Seam& seam) {
     std::vector<Array> pieces;
     for (const Example& part : std::span(parts).first(parts.size() - 1)) {
-      located([&] { return fmt::format("the key '{}' of the part '{}'", key, part.tag); },
+      located([&] { return fmt::format("the key '{}' of the part '{}'", key, excerpt(part.tag, 200)); },
               [&] { seam.append(part.data.at(key), pieces); });
     }
     pieces.push_back(parts.back().data.at(key));
@@ -134,12 +193,13 @@ class ConcatSeqsCorpus final : public Corpus {
   std::shared_ptr<const JoinRules> rules_;
   CorpusPtr member_;
   std::vector<Indices> parts_;
+  Provenance provenance_;
 };
 
 class ConcatSeqsDataset final : public Source {
  public:
   ConcatSeqsDataset(const Options& options, const OrderingOptions& ordering)
-      : member_(make_source(options.child("dataset"), ordering.for_members())),
+      : member_(make_source(options.child("dataset"), ordering.for_looked_up_member("ConcatSeqsDataset"))),
         rules_(std::make_shared<JoinRules>(options, member_->schema())),
         ordering_(ordering) {
     // A missing tag should show at once.
@@ -153,9 +213,7 @@ class ConcatSeqsDataset final : public Source {
     return cache_.get({member}, [&] { return std::make_shared<ConcatSeqsCorpus>(rules_, member); });
   }
 
-  Indices order(int64_t epoch, Shard worker) override {
-    return ordering_.apply(all_indices(std::ssize(rules_->tags)), *corpus(epoch), epoch, worker);
-  }
+  Indices order(int64_t epoch, Shard worker) override { return ordering_.apply_to_all(*corpus(epoch), epoch, worker); }
 
  private:
   SourcePtr member_;

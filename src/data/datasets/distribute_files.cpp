@@ -18,7 +18,8 @@ class DistributeFilesDataset final : public Source {
   DistributeFilesDataset(const Options& options, const OrderingOptions& ordering)
       : groups_(read_file_groups(options.at("files"))),
         template_(options.at("dataset")),
-        ordering_(ordering.only({"seq_ordering", "partition_epoch", "fixed_random_seed"}, "DistributeFilesDataset")),
+        ordering_(ordering.only({"seq_ordering", "partition_epoch", "fixed_random_seed"}, "DistributeFilesDataset")
+                      .deciding_content()),
         handed_down_(ordering.for_members()),
         epochs_ahead_(options.at_least("preload_next_n_sub_epochs", 0, 1)) {
     options.at_least("buffer_size", 1, 1);
@@ -37,7 +38,14 @@ class DistributeFilesDataset final : public Source {
   }
 
   Schema schema() const override { return *schema_; }
-  CorpusPtr corpus(int64_t epoch) override { return instance(epoch).corpus(ordering_.full_epoch(epoch)); }
+
+  CorpusPtr corpus(int64_t epoch) override {
+    std::vector<std::string> omissions;
+    if (const size_t others = groups_.size() - bin_of(epoch).size(); others > 0) {
+      omissions.push_back(fmt::format("partition_epoch leaves out {} of the {} files", others, groups_.size()));
+    }
+    return instance(epoch).corpus(ordering_.full_epoch(epoch), omissions);
+  }
 
   Indices order(int64_t epoch, Shard worker) override {
     Indices order = instance(epoch).order(ordering_.full_epoch(epoch), worker);
@@ -97,6 +105,9 @@ class DistributeFilesDataset final : public Source {
   TemplateInstance& instance(int64_t epoch) {
     const std::vector<Indices> wanted = bins_from(epoch);
     std::erase_if(loaded_, [&](const auto& entry) { return std::ranges::count(wanted, entry.first) == 0; });
+    for (const int64_t group : wanted[0]) {
+      groups_[group].warn_if_resized();
+    }
     return *load(wanted[0], std::launch::deferred).get();
   }
 

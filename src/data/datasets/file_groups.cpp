@@ -5,8 +5,10 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/input_files.h"
 #include "base/json.h"
 #include "base/located.h"
+#include "base/notice.h"
 #include "base/text.h"
 #include "formats/text_file.h"
 
@@ -22,6 +24,7 @@ void add_file(FileGroup& group, const std::string& name, const Path& file) {
   }
   group.files.emplace(name.empty() ? "files" : "files." + name, absolute(file));
   group.bytes += bytes;
+  note_input_file(file);
 }
 
 std::vector<FileGroup> groups_in_config(const Setting& list) {
@@ -82,6 +85,19 @@ std::vector<FileGroup> groups_in_file(const Setting& setting) {
 }
 
 }  // namespace
+
+void FileGroup::warn_if_resized() const {
+  int64_t now = 0;
+  for (const auto& [name, file] : files) {
+    std::error_code missing;
+    const auto size = int64_t(file_size(file, missing));
+    now += missing ? 0 : size;
+  }
+  if (now != bytes) {
+    warn_once("data_changed", "{}{}: has changed its size since the run started", files.begin()->second,
+              files.size() > 1 ? " or a file of its group" : "");
+  }
+}
 
 std::vector<FileGroup> read_file_groups(const Setting& setting) {
   std::vector<FileGroup> groups = setting.is_list() ? groups_in_config(setting) : groups_in_file(setting);

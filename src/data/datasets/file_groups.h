@@ -14,6 +14,9 @@ namespace rtrain::datasets {
 struct FileGroup {
   std::map<std::string, Path> files;
   int64_t bytes = 0;
+
+  // The files are opened anew in each pass, and the epochs were dealt out by their first sizes.
+  void warn_if_resized() const;
 };
 
 // All groups have the same placeholders. The paths are absolute.

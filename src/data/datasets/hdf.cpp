@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "data/datasets/classes.h"
 #include "data/joined_corpus.h"
+#include "data/provenance.h"
 #include "formats/hdf_file.h"
 
 namespace rtrain::datasets {
@@ -42,10 +43,16 @@ std::optional<int64_t> read_dim(const HdfFile& file, const std::string& object, 
   return dim > 0 ? std::optional(dim) : std::nullopt;
 }
 
+// RETURNN's writer stores the dim 1 where it is given none, whatever the numbers are.
+bool starts_with_other_than_zeros(const HdfArray& values) {
+  constexpr int64_t kLookedAt = 1 << 16;
+  const Array start = values.read(0, std::min(kLookedAt, values.shape()[0]));
+  return std::ranges::any_of(start.bytes(), [](std::byte byte) { return byte != std::byte{0}; });
+}
+
 class HdfCorpus final : public Corpus {
  public:
-  HdfCorpus(const Path& path, bool with_label_names) {
-    const HdfFile file(path);
+  explicit HdfCorpus(const HdfFile& file) : stamp_(file.stamp()) {
     read_tags(file);
     if (file.has("inputs")) {
       add_key(file, "data", "inputs", read_dim(file, "/", "inputPattSize"));
@@ -56,16 +63,23 @@ class HdfCorpus final : public Corpus {
       add_key(file, key, "targets/data/" + key, read_dim(file, "targets/size", key));
     }
     if (keys_.empty()) {
-      throw InputError("{}: has neither inputs nor targets/data", path);
+      throw InputError("{}: has neither inputs nor targets/data", file.path());
     }
     read_lengths(file, has_inputs && keys_.size() == 1);
-    for (auto& [key, field] : schema_) {
-      if (with_label_names && field.classes) {
-        const std::string place = key == "data" && has_inputs ? "labels" : "targets/labels/" + key;
+  }
+
+  // A corpus of many files keeps only one copy of the names.
+  Schema schema_with_label_names(const HdfFile& file) const {
+    Schema schema = schema_;
+    for (auto& [key, field] : schema) {
+      if (field.classes) {
+        const std::string place = key == "data" && file.has("inputs") ? "labels" : "targets/labels/" + key;
         field.vocab = read_label_names(file, place, key, *field.classes);
         field.vocab_is_names_only = true;
+        field.classes_is_placeholder = field.classes == 1 && !field.vocab;
       }
     }
+    return schema;
   }
 
   Schema schema() const override { return schema_; }
@@ -84,6 +98,12 @@ class HdfCorpus final : public Corpus {
     return example;
   }
 
+  Provenance provenance() const override {
+    Provenance result;
+    result.add_file(digest_.value(), stamp_);
+    return result;
+  }
+
  private:
   struct Key {
     std::string name;
@@ -100,6 +120,10 @@ class HdfCorpus final : public Corpus {
                        tags.shape());
     }
     tags_ = tags.read_all();
+    digest_.add(stamp_.digest);
+    for (int64_t index = 0; index < size(); ++index) {
+      digest_.add(tag(index));
+    }
   }
 
   void add_key(const HdfFile& file, const std::string& name, const std::string& place, std::optional<int64_t> dim) {
@@ -110,7 +134,7 @@ class HdfCorpus final : public Corpus {
     }
     Field field{.dtype = values.dtype(), .frame_shape = {values.shape().begin() + 1, values.shape().end()}};
     if (is_integer(field.dtype) && field.frame_shape.empty()) {
-      field.classes = dim;
+      field.classes = dim == 1 && starts_with_other_than_zeros(values) ? std::nullopt : dim;
     }
     if (!schema_.emplace(name, field).second) {
       throw InputError("{}: both inputs and {} would be the key 'data'", file.path(), place);
@@ -121,7 +145,10 @@ class HdfCorpus final : public Corpus {
   void read_lengths(const HdfFile& file, bool may_have_spare_column) {
     const HdfArray stored = file.array("seqLengths");
     const Shape expected{size(), std::ssize(keys_)};
-    const bool shape_fits = stored.shape() == expected || (may_have_spare_column && stored.shape() == Shape{size(), 2});
+    // In the oldest files all keys share one column.
+    const bool is_shared = stored.shape() == Shape{size()};
+    const bool shape_fits =
+        is_shared || stored.shape() == expected || (may_have_spare_column && stored.shape() == Shape{size(), 2});
     if (!is_integer(stored.dtype()) || !shape_fits) {
       throw InputError("{}: seqLengths is {} {}, but must be integers {}: a row for each tag, a column for each key",
                        file.path(), name_of(stored.dtype()), stored.shape(), expected);
@@ -132,16 +159,19 @@ class HdfCorpus final : public Corpus {
       Key& key = keys_[column];
       const int64_t frames = key.values.shape()[0];
       for (int64_t index = 0; index < size(); ++index) {
-        const int64_t length = lengths[index * table.shape()[1] + column];
+        const int64_t length = lengths[is_shared ? index : index * table.shape()[1] + column];
+        digest_.add(length);
         if (length < 0 || length > frames - key.starts.back()) {
           throw InputError("{}: seqLengths gives '{}' the length {} for the key '{}', of which only {} frames are left",
-                           file.path(), tag(index), length, key.name, frames - key.starts.back());
+                           file.path(), excerpt(tag(index), 200), length, key.name, frames - key.starts.back());
         }
         key.starts.push_back(key.starts.back() + length);
       }
     }
   }
 
+  FileStamp stamp_;
+  Digest digest_;
   Array tags_;
   // In the order of the columns of seqLengths.
   std::vector<Key> keys_;
@@ -153,12 +183,24 @@ class HdfCorpus final : public Corpus {
 SourcePtr make_hdf(const Options& options, const OrderingOptions& ordering) {
   std::vector<CorpusPtr> parts;
   Schema schema;
-  for (const Path& file : read_files(options, "files")) {
-    const bool is_first = parts.empty();
-    const Schema own = parts.emplace_back(std::make_shared<HdfCorpus>(file, is_first))->schema();
-    schema = is_first ? own : common_schema(schema, own, file.string());
+  const std::vector<Path> paths = read_files(options, "files");
+  for (const Path& path : paths) {
+    const HdfFile file(path);
+    if (!file.has("seqTags")) {
+      throw InputError("{}: has no seqTags, so it is not in HDFDataset's layout{}", path,
+                       file.has("streams") ? ", but in NextGenHDFDataset's" : "");
+    }
+    // A writer that got no sequence never made the arrays. Such a file counts only if there is no other.
+    if (!file.has("inputs") && file.array("seqTags").shape() == Shape{0} &&
+        (!parts.empty() || &path != &paths.back())) {
+      continue;
+    }
+    const auto part = std::make_shared<HdfCorpus>(file);
+    const Schema own = part->schema_with_label_names(file);
+    schema = parts.empty() ? own : common_schema(schema, own, path.string());
+    parts.push_back(part);
   }
-  return make_ordered(parts.size() == 1 ? parts[0] : std::make_shared<JoinedCorpus>(parts, schema), ordering);
+  return make_ordered(std::make_shared<JoinedCorpus>(parts, schema), ordering);
 }
 
 }  // namespace rtrain::datasets

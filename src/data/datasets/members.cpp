@@ -8,7 +8,8 @@
 
 namespace rtrain::datasets {
 
-NamedMembers::NamedMembers(const Options& options, const OrderingOptions& ordering) {
+NamedMembers::NamedMembers(const Options& options,
+                           const std::function<OrderingOptions(const std::string&)>& handed_down) {
   const Options members = options.child("datasets");
   names = members.keys();
   if (names.empty()) {
@@ -16,7 +17,7 @@ NamedMembers::NamedMembers(const Options& options, const OrderingOptions& orderi
   }
   std::ranges::sort(names);
   for (const std::string& name : names) {
-    sources.push_back(make_source(members.child(name), ordering.for_members()));
+    sources.push_back(make_source(members.child(name), handed_down(name)));
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -9,7 +10,7 @@ namespace rtrain::datasets {
 
 // The option `datasets` as a map from name to member, in code point order of the names.
 struct NamedMembers {
-  NamedMembers(const Options& options, const OrderingOptions& ordering);
+  NamedMembers(const Options& options, const std::function<OrderingOptions(const std::string& name)>& handed_down);
 
   // An InputError at `place` if there is no such member.
   size_t index_of(const std::string& name, const Setting& place) const;

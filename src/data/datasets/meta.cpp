@@ -3,11 +3,13 @@
 #include <utility>
 
 #include "base/located.h"
+#include "base/notice.h"
+#include "base/text.h"
 #include "data/datasets/classes.h"
 #include "data/datasets/members.h"
+#include "data/datasets/pairing.h"
 #include "data/ordering.h"
 #include "data/provenance.h"
-#include "data/tag_index.h"
 #include "formats/pickle.h"
 #include "formats/text_file.h"
 
@@ -34,25 +36,45 @@ struct Wiring {
 
 class MetaCorpus final : public Corpus {
  public:
-  // `indices` has, for each member, the index there of each sequence.
-  MetaCorpus(Wiring wiring, std::vector<CorpusPtr> members, std::vector<Indices> indices)
-      : wiring_(std::move(wiring)), members_(std::move(members)), indices_(std::move(indices)) {}
+  MetaCorpus(Wiring wiring, std::vector<CorpusPtr> members, std::vector<Pairing> pairings, int64_t size,
+             Provenance provenance)
+      : wiring_(std::move(wiring)),
+        members_(std::move(members)),
+        pairings_(std::move(pairings)),
+        size_(size),
+        provenance_(std::move(provenance)) {}
 
   Schema schema() const override { return wiring_.schema; }
-  int64_t size() const override { return std::ssize(indices_[0]); }
-  std::string tag(int64_t index) const override { return lead().tag(indices_[wiring_.lead][index]); }
+  int64_t size() const override { return size_; }
+  std::string tag(int64_t index) const override { return lead().tag(pairings_[wiring_.lead][index]); }
+  Provenance provenance() const override { return provenance_; }
 
+  // This may read the sequence, so it is done once, and only for those that an ordering sorts.
   double sort_key(int64_t index) const override {
     const std::scoped_lock lock(mutex_);
     if (lead_lengths_.empty()) {
-      measure_lead();
+      if (!lead().schema().contains("data")) {
+        throw InputError("{}: sorting needs the key 'data' in the lead member; set seq_order_control_dataset instead",
+                         wiring_.where);
+      }
+      lead_lengths_.assign(size_, kUnmeasured);
     }
-    return double(lead_lengths_[index]);
+    if (lead_lengths_[index] == kUnmeasured) {
+      const int64_t length = located([&] { return fmt::format("sequence '{}'", excerpt(tag(index), 200)); },
+                                     [&] { return lead().length(pairings_[wiring_.lead][index], "data"); });
+      lead_lengths_[index] = uint32_t(std::min<int64_t>(length, kUnmeasured - 1));
+    }
+    return lead_lengths_[index];
   }
 
   int64_t length(int64_t index, const std::string& key) const override {
-    const Feed& feed = *std::ranges::find(wiring_.feeds, key, &Feed::key);
-    return members_[feed.member]->length(indices_[feed.member][index], feed.member_key);
+    const Feed& feed = feed_of(key);
+    return members_[feed.member]->length(pairings_[feed.member][index], feed.member_key);
+  }
+
+  std::vector<std::string> written_texts(int64_t index, const std::string& key) const override {
+    const Feed& feed = feed_of(key);
+    return members_[feed.member]->written_texts(pairings_[feed.member][index], feed.member_key);
   }
 
   Example get(int64_t index, Rng& rng) const override {
@@ -62,37 +84,30 @@ class MetaCorpus final : public Corpus {
     for (const Feed& feed : wiring_.feeds) {
       if (read_member != feed.member) {
         Rng own = rng.derive(feed.member);
-        part = members_[feed.member]->get(indices_[feed.member][index], own);
+        part = members_[feed.member]->get(pairings_[feed.member][index], own);
         read_member = feed.member;
       }
       example.data.emplace(feed.key, part.data.at(feed.member_key));
+      if (const auto rate = part.sample_rates.find(feed.member_key); rate != part.sample_rates.end()) {
+        example.sample_rates.emplace(feed.key, rate->second);
+      }
     }
     return example;
   }
 
  private:
-  const Corpus& lead() const { return *members_[wiring_.lead]; }
+  static constexpr uint32_t kUnmeasured = UINT32_MAX;
 
-  // This may read every sequence, so it is done once, and only for an ordering that sorts.
-  void measure_lead() const {
-    if (!lead().schema().contains("data")) {
-      throw InputError("{}: sorting needs the key 'data' in the lead member; set seq_order_control_dataset instead",
-                       wiring_.where);
-    }
-    Lengths lengths;
-    lengths.reserve(size());
-    for (const int64_t index : indices_[wiring_.lead]) {
-      lengths.push_back(located([&] { return fmt::format("sequence '{}'", lead().tag(index)); },
-                                [&] { return lead().length(index, "data"); }));
-    }
-    lead_lengths_ = std::move(lengths);
-  }
+  const Corpus& lead() const { return *members_[wiring_.lead]; }
+  const Feed& feed_of(const std::string& key) const { return *std::ranges::find(wiring_.feeds, key, &Feed::key); }
 
   Wiring wiring_;
   std::vector<CorpusPtr> members_;
-  std::vector<Indices> indices_;
+  std::vector<Pairing> pairings_;
+  int64_t size_;
+  Provenance provenance_;
   mutable std::mutex mutex_;
-  mutable Lengths lead_lengths_;
+  mutable std::vector<uint32_t> lead_lengths_;
 };
 
 std::vector<std::string> read_member_and_key(const Setting& setting) {
@@ -126,6 +141,12 @@ Wiring read_wiring(const Options& options, const NamedMembers& members) {
   } else {
     throw options.error("data_map", "has no key 'data', so seq_order_control_dataset must name the member that leads");
   }
+  for (size_t member = 0; member < members.names.size(); ++member) {
+    if (member != wiring.lead && std::ranges::count(wiring.feeds, member, &Feed::member) == 0) {
+      warn_once("no_effect", "{}: data_map takes no key from this member",
+                options.child("datasets").where(members.names[member]));
+    }
+  }
   return wiring;
 }
 
@@ -152,10 +173,16 @@ std::vector<Tags> read_tag_lists(const Setting& setting, const std::vector<std::
   return lists;
 }
 
+OrderingOptions handed_down(const Options& options, const OrderingOptions& ordering, const std::string& member) {
+  const bool controls = options.maybe<std::string>("seq_order_control_dataset") == member;
+  return controls ? ordering.for_members() : ordering.for_looked_up_member("MetaDataset");
+}
+
 class MetaDataset final : public Source {
  public:
   MetaDataset(const Options& options, const OrderingOptions& ordering)
-      : members_(options, ordering), wiring_(read_wiring(options, members_)) {
+      : members_(options, [&](const std::string& name) { return handed_down(options, ordering, name); }),
+        wiring_(read_wiring(options, members_)) {
     if (options.find("seq_order_control_dataset")) {
       ordering.only({}, "a MetaDataset with seq_order_control_dataset");
     } else {
@@ -180,23 +207,14 @@ class MetaDataset final : public Source {
 
   CorpusPtr corpus(int64_t epoch) override {
     const std::vector<CorpusPtr> corpora = corpora_of(members_.sources, epoch);
-    return cache_.get(corpora, [&] {
-      std::vector<Indices> indices;
-      indices.reserve(corpora.size());
-      for (size_t member = 0; member < corpora.size(); ++member) {
-        const bool controls = member == wiring_.lead && !own_ordering_;
-        indices.push_back(controls ? own_indices(*corpora[member]) : look_up(corpora, member));
-      }
-      return std::make_shared<MetaCorpus>(wiring_, corpora, std::move(indices));
-    });
+    return cache_.get(corpora, [&] { return join(corpora); });
   }
 
   Indices order(int64_t epoch, Shard worker) override {
     if (!own_ordering_) {
       return members_.sources[wiring_.lead]->order(epoch, worker);
     }
-    const CorpusPtr joined = corpus(epoch);
-    return own_ordering_->apply(all_indices(joined->size()), *joined, epoch, worker);
+    return own_ordering_->apply_to_all(*corpus(epoch), epoch, worker);
   }
 
  private:
@@ -204,51 +222,47 @@ class MetaDataset final : public Source {
     return tag_lists_.empty() ? nullptr : &tag_lists_[tag_lists_.size() == 1 ? 0 : member];
   }
 
-  // The order of the member in control is an order of this corpus too, so the two must agree index by index.
-  Indices own_indices(const Corpus& lead) const {
-    Indices indices = all_indices(lead.size());
-    const Tags* listed = listed_tags(wiring_.lead);
-    if (listed != nullptr && !std::ranges::equal(*listed, indices, {}, {}, [&](int64_t i) { return lead.tag(i); })) {
-      throw InputError("{}: with seq_order_control_dataset, it must list all {} tags of '{}' in their corpus order",
-                       lists_where_, lead.size(), members_.names[wiring_.lead]);
-    }
-    return indices;
-  }
-
-  // An empty line that is one half of a pair would shift all later pairs. Stray ones in a single file are harmless.
-  void refuse_shifted_lines(const Corpus& lead, const Corpus& other, size_t member) const {
-    const std::optional<Indices> own = lead.provenance().skipped_lines, others = other.provenance().skipped_lines;
-    if (!own || !others || *own == *others || (lead.size() == other.size() && (own->empty() || others->empty()))) {
-      return;
-    }
-    const auto [left, right] = std::ranges::mismatch(*own, *others);
-    const bool in_lead = right == others->end() || (left != own->end() && *left < *right);
-    throw InputError(
-        "{}: '{}' has an empty line after {} sequences and '{}' has none, so later lines may not pair up; remove it, "
-        "or set skip_empty_lines: false in both",
-        wiring_.where, members_.names[in_lead ? wiring_.lead : member], in_lead ? *left : *right,
-        members_.names[in_lead ? member : wiring_.lead]);
-  }
-
-  Indices look_up(const std::vector<CorpusPtr>& corpora, size_t member) const {
-    const Corpus& lead = *corpora[wiring_.lead];
-    const Tags* listed = listed_tags(member);
-    if (listed == nullptr) {
-      refuse_shifted_lines(lead, *corpora[member], member);
-    }
-    const TagIndex index(*corpora[member]);
-    Indices indices(listed != nullptr ? std::ssize(*listed) : lead.size());
-    for (int64_t i = 0; i < std::ssize(indices); ++i) {
-      const std::string tag = listed != nullptr ? (*listed)[i] : lead.tag(i);
-      const std::optional<int64_t> found = index.find(tag);
-      if (!found) {
-        throw InputError("{}: the member '{}' has no sequence '{}', which is in {}", wiring_.where,
-                         members_.names[member], tag,
-                         listed != nullptr ? "seq_list_file" : fmt::format("'{}'", members_.names[wiring_.lead]));
+  CorpusPtr join(const std::vector<CorpusPtr>& corpora) const {
+    const NamedCorpus lead{members_.names[wiring_.lead], *corpora[wiring_.lead]};
+    std::vector<Pairing> pairings(corpora.size());
+    Provenance provenance;
+    for (size_t member = 0; member < corpora.size(); ++member) {
+      const NamedCorpus own{members_.names[member], *corpora[member]};
+      provenance.add_member(own.corpus.provenance());
+      const Tags* listed = listed_tags(member);
+      if (listed == nullptr) {
+        pairings[member] = member == wiring_.lead ? Pairing{} : pair_with_lead(lead, own, wiring_.where);
+      } else if (member == wiring_.lead && !own_ordering_) {
+        require_corpus_order(*listed, lead);
+      } else {
+        pairings[member] = pair_with_list(*listed, own, wiring_.where);
+        note_listed(pairings[member].indices, own, provenance);
       }
-      indices[i] = *found;
     }
-    return indices;
+    if (tag_lists_.empty()) {
+      provenance.numbering = lead.corpus.provenance().numbering;
+    }
+    const int64_t size = tag_lists_.empty() ? lead.corpus.size() : std::ssize(tag_lists_[0]);
+    return std::make_shared<MetaCorpus>(wiring_, corpora, std::move(pairings), size, std::move(provenance));
+  }
+
+  static void note_listed(const Indices& listed, NamedCorpus member, Provenance& provenance) {
+    for (const int64_t index : listed) {
+      provenance.content.add(index);
+    }
+    if (const std::optional<std::string> unused = describe_unused(member.corpus, listed)) {
+      provenance.omissions.push_back(
+          fmt::format("of the member '{}', seq_list_file leaves out {}", member.name, *unused));
+    }
+  }
+
+  // The order of the member in control is an order of this corpus too, so the two must agree index by index.
+  void require_corpus_order(const Tags& listed, NamedCorpus lead) const {
+    if (!std::ranges::equal(listed, all_indices(lead.corpus.size()), {}, {},
+                            [&](int64_t i) { return lead.corpus.tag(i); })) {
+      throw InputError("{}: with seq_order_control_dataset, it must list all {} tags of '{}' in their corpus order",
+                       lists_where_, lead.corpus.size(), lead.name);
+    }
   }
 
   NamedMembers members_;

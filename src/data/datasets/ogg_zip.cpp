@@ -1,9 +1,10 @@
 #include <algorithm>
 #include <cmath>
-#include <unordered_set>
 #include <utility>
 
 #include "base/located.h"
+#include "base/notice.h"
+#include "base/text.h"
 #include "data/audio_reader.h"
 #include "data/datasets/classes.h"
 #include "data/datasets/recordings.h"
@@ -60,26 +61,39 @@ std::vector<Zip> open_zips(const Options& options) {
   return zips;
 }
 
-Recording read_entry(const Value& entry, const Zip& zip, size_t origin) {
-  const std::string file = require_text(entry, "file");
-  const std::optional<double> seconds = find_duration(entry);
+Recording read_entry(const Value& entry, const Zip& zip, size_t origin, bool needs_audio) {
+  const std::optional<std::string> name = find_text(entry, "seq_name");
+  // An index of texts alone names its sequences, but no files.
+  const std::string file = name && !needs_audio ? find_text(entry, "file").value_or("") : require_text(entry, "file");
+  const std::optional<double> seconds = find_seconds(entry, "duration");
   if (!seconds) {
     throw InputError("the entry has no 'duration'");
   }
-  return {find_text(entry, "seq_name").value_or(file), require_text(entry, "text"), *seconds, zip.prefix + file,
-          origin};
+  const std::optional<double> offset = find_seconds(entry, "offset");
+  return {.tag = name.value_or(default_tag(file, offset)),
+          .text = require_text(entry, "text"),
+          .seconds = *seconds,
+          .file = zip.prefix + file,
+          .origin = origin,
+          .offset = offset};
 }
 
-void read_index(const Zip& zip, size_t origin, std::vector<Recording>& recordings) {
+void read_index(const Zip& zip, RecordingParts& parts) {
+  const size_t origin = parts.origins.size();
+  parts.origins.push_back(zip.archive.path());
+  // Not the stamp's digest, since the times in a zip change when it is packed again.
+  parts.provenance.add_file(0, zip.archive.stamp());
   const auto read_entries = [&](LiteralReader&& reader) {
     reader.begin_list();
     while (reader.next_item()) {
       const Value entry = reader.read_value();
-      recordings.push_back(located([&] { return reader.where(); }, [&] { return read_entry(entry, zip, origin); }));
+      parts.recordings.push_back(located([&] { return reader.where(); },
+                                         [&] { return read_entry(entry, zip, origin, parts.audio != nullptr); }));
     }
     reader.finish();
   };
   if (zip.separate_index) {
+    parts.provenance.add_file(0, FileStamp::of(*zip.separate_index));
     read_entries(LiteralReader(*zip.separate_index));
     return;
   }
@@ -93,17 +107,19 @@ void read_index(const Zip& zip, size_t origin, std::vector<Recording>& recording
 }
 
 void keep_segments(const Path& file, std::vector<Recording>& recordings) {
-  const std::unordered_set<std::string> tags = read_tag_set(file);
-  const size_t dropped = std::erase_if(recordings, [&](const Recording& entry) { return !tags.contains(entry.tag); });
-  if (dropped > 0 && recordings.empty()) {
-    throw InputError("{}: none of its tags is in the corpus", file);
-  }
+  const TagSet tags(file);
+  tags.check_against(std::ssize(recordings), [&](int64_t index) { return recordings[index].tag; });
+  std::erase_if(recordings, [&](const Recording& entry) { return !tags.contains(entry.tag); });
 }
 
 void keep_random_subset(const Options& options, std::vector<Recording>& recordings) {
   const int64_t seed = options.at_least("fixed_random_subset_seed", 0, 42);
   const std::optional<double> wanted = options.maybe<double>("fixed_random_subset");
   if (!wanted) {
+    if (options.find("fixed_random_subset_seed")) {
+      warn_once("no_effect", "{}: has no effect without fixed_random_subset",
+                options.where("fixed_random_subset_seed"));
+    }
     return;
   }
   if (!(*wanted > 0) || (*wanted >= 1 && *wanted != std::floor(*wanted))) {
@@ -122,13 +138,14 @@ void keep_random_subset(const Options& options, std::vector<Recording>& recordin
   recordings = std::move(subset);
 }
 
-void require_members(const std::vector<Zip>& zips, const std::vector<Recording>& recordings) {
-  for (const Recording& recording : recordings) {
+void check_members(const std::vector<Zip>& zips, RecordingParts& parts) {
+  for (const Recording& recording : parts.recordings) {
     const ZipArchive& archive = zips[recording.origin].archive;
     if (!archive.has(recording.file)) {
       throw InputError("{}: has no member {}, which its index lists for '{}'", archive.path(), recording.file,
-                       recording.tag);
+                       excerpt(recording.tag, 200));
     }
+    parts.provenance.content.add(archive.checksum_of(recording.file));
   }
 }
 
@@ -145,7 +162,7 @@ std::shared_ptr<const AudioReader> read_audio_options(const Setting& setting) {
 RecordingParts read_ogg_zip_options(const Options& options) {
   const Setting targets = options.at("targets");
   return {.audio = read_audio_options(options.at("audio")),
-          .targets = targets.is_null() ? nullptr : read_vocabulary(targets.options())};
+          .targets = targets.is_null() ? nullptr : read_vocabulary(targets)};
 }
 
 }  // namespace
@@ -154,19 +171,24 @@ SourcePtr make_ogg_zip(const Options& options, const OrderingOptions& ordering) 
   RecordingParts parts = read_ogg_zip_options(options);
   const auto zips = std::make_shared<const std::vector<Zip>>(open_zips(options));
   for (const Zip& zip : *zips) {
-    read_index(zip, parts.origins.size(), parts.recordings);
-    parts.origins.push_back(zip.archive.path());
+    read_index(zip, parts);
   }
+  const size_t listed = parts.recordings.size();
   if (const auto segment_file = options.maybe<Path>("segment_file")) {
     keep_segments(*segment_file, parts.recordings);
   }
   keep_random_subset(options, parts.recordings);
-  if (parts.audio) {
-    require_members(*zips, parts.recordings);
+  if (parts.recordings.size() < listed) {
+    parts.provenance.omissions.push_back(
+        fmt::format("segment_file or fixed_random_subset leaves out {} of the {} sequences",
+                    listed - parts.recordings.size(), listed));
   }
-  parts.decode = [zips](const Recording& recording) {
+  if (parts.audio) {
+    check_members(*zips, parts);
+  }
+  parts.decode = [zips](const Recording& recording, AudioSegment segment) {
     const ZipArchive& archive = (*zips)[recording.origin].archive;
-    return decode_audio(archive.read(recording.file), fmt::format("{}: {}", archive.path(), recording.file));
+    return decode_audio(archive.read(recording.file), fmt::format("{}: {}", archive.path(), recording.file), segment);
   };
   return make_ordered(make_recording_corpus(std::move(parts)), ordering);
 }

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/value.h"
-#include "data/dataset.h"
+#include "data/provenance.h"
 #include "formats/audio.h"
 
 // What OggZipDataset and ManifestDataset share.
@@ -20,12 +20,20 @@ struct Recording {
   // The audio file, and which of the dataset's zips or manifests lists it.
   std::string file;
   size_t origin = 0;
+  bool states_seconds = true;
+  // If this is stated, the recording is the segment of the file from here on.
+  std::optional<double> offset{};
+  // Of a file of its own, when the dataset was opened.
+  FileVersion version{};
 };
 
 // The entries of an index or manifest. A value of the wrong kind is an InputError; the caller adds the place.
 std::optional<std::string> find_text(const Value& entry, const std::string& key);
 std::string require_text(const Value& entry, const std::string& key);
-std::optional<double> find_duration(const Value& entry);
+// A number, or a text that is one.
+std::optional<double> find_seconds(const Value& entry, const std::string& key);
+// For an entry without a tag of its own.
+std::string default_tag(const std::string& file, std::optional<double> offset);
 
 struct RecordingParts {
   // Either may be null.
@@ -34,7 +42,9 @@ struct RecordingParts {
   // The zips or manifests.
   std::vector<Path> origins{};
   std::vector<Recording> recordings{};
-  std::function<Audio(const Recording&)> decode{};
+  std::function<Audio(const Recording&, AudioSegment)> decode{};
+  // Without the recordings' entries, which the corpus adds.
+  Provenance provenance{};
 
   // Has the keys data, classes, orth and raw, and depends only on `audio` and `targets`.
   Schema schema() const;

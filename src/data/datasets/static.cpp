@@ -6,6 +6,7 @@
 
 #include "config/options.h"
 #include "data/datasets/classes.h"
+#include "data/provenance.h"
 
 namespace rtrain::datasets {
 namespace {
@@ -121,6 +122,16 @@ class StaticCorpus final : public Corpus {
   std::string tag(int64_t index) const override { return examples_[index].tag; }
   double sort_key(int64_t index) const override { return double(examples_[index].data.at(sorted_by_).length()); }
   Example get(int64_t index, Rng& /*rng*/) const override { return examples_[index]; }
+
+  Provenance provenance() const override {
+    Provenance result;
+    for (const Example& example : examples_) {
+      for (const auto& [key, values] : example.data) {
+        result.content.add({static_cast<const char*>(values.data()), values.bytes().size()});
+      }
+    }
+    return result;
+  }
 
  private:
   void add_key(const std::vector<Options>& sequences, const std::string& key) {

@@ -78,7 +78,7 @@ class Task12AxCorpus final : public Corpus {
 class Task12Ax final : public Source {
  public:
   Task12Ax(const Options& options, const OrderingOptions& ordering)
-      : size_(options.at_least("num_seqs", 1)), ordering_(ordering), corpus_(generate(1)) {}
+      : size_(options.at_least("num_seqs", 1)), ordering_(ordering.deciding_content()), corpus_(generate(1)) {}
 
   Schema schema() const override { return corpus_->schema(); }
 
@@ -90,9 +90,7 @@ class Task12Ax final : public Source {
     return corpus_;
   }
 
-  Indices order(int64_t epoch, Shard worker) override {
-    return ordering_.apply(all_indices(size_), *corpus(epoch), epoch, worker);
-  }
+  Indices order(int64_t epoch, Shard worker) override { return ordering_.apply_to_all(*corpus(epoch), epoch, worker); }
 
  private:
   CorpusPtr generate(int64_t epoch) const { return std::make_shared<Task12AxCorpus>(size_, ordering_.seed(epoch)); }

@@ -12,7 +12,8 @@ class TemplateInstance {
   TemplateInstance(const Setting& filled_in, const OrderingOptions& handed_down, const std::optional<Schema>& schema);
 
   const Schema& schema() const { return schema_; }
-  CorpusPtr corpus(int64_t epoch);
+  // `omissions` are those of the dataset around the template.
+  CorpusPtr corpus(int64_t epoch, const std::vector<std::string>& omissions = {});
   Indices order(int64_t epoch, Shard worker) { return source_->order(epoch, worker); }
 
  private:

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <deque>
 #include <unordered_set>
@@ -6,6 +7,7 @@
 #include "base/located.h"
 #include "base/text.h"
 #include "data/datasets/classes.h"
+#include "data/provenance.h"
 #include "formats/literal.h"
 
 namespace rtrain::datasets {
@@ -49,7 +51,8 @@ class TextDictCorpus final : public Corpus {
  public:
   explicit TextDictCorpus(const Options& options)
       : file_(options.path("filename")),
-        vocab_(make_vocabulary(options.child("vocab"))),
+        stamp_(FileStamp::of(file_)),
+        vocab_(make_vocabulary(options.at("vocab"))),
         has_scores_(items_have_scores(options)) {
     LiteralReader reader(file_);
     std::unordered_set<std::string_view> tags;
@@ -57,7 +60,7 @@ class TextDictCorpus final : public Corpus {
     while (reader.next_entry()) {
       const std::string_view tag = pool_.keep(reader.read_string());
       if (!tags.insert(tag).second) {
-        throw reader.error("the seq tag '{}' stands twice", tag);
+        throw reader.error("the seq tag '{}' stands twice", excerpt(tag, 200));
       }
       read_item(reader, tag);
     }
@@ -101,6 +104,20 @@ class TextDictCorpus final : public Corpus {
     return example;
   }
 
+  std::vector<std::string> written_texts(int64_t index, const std::string& key) const override {
+    const Item& item = items_[index];
+    if (key == "data_flat") {
+      return {texts_.begin() + item.begin, texts_.begin() + item.end};
+    }
+    return key == "data" ? std::vector{std::string(texts_[item.best])} : std::vector<std::string>{};
+  }
+
+  Provenance provenance() const override {
+    Provenance result;
+    result.add_file(digest_.value(), stamp_);
+    return result;
+  }
+
  private:
   struct Item {
     std::string_view tag;
@@ -121,6 +138,11 @@ class TextDictCorpus final : public Corpus {
     }
     item.end = texts_.size();
     items_.push_back(item);
+    digest_.add(tag);
+    for (size_t text = item.begin; text < item.end; ++text) {
+      digest_.add(texts_[text]);
+      digest_.add(has_scores_ ? std::bit_cast<uint32_t>(scores_[text]) : 0);
+    }
   }
 
   void read_hypotheses(LiteralReader& reader, Item& item) {
@@ -146,19 +168,21 @@ class TextDictCorpus final : public Corpus {
 
   void require(bool fits_format, const LiteralReader& reader, std::string_view tag) const {
     if (!fits_format) {
-      throw reader.error("the item of '{}' is not {}", tag,
+      throw reader.error("the item of '{}' is not {}", excerpt(tag, 200),
                          has_scores_ ? "a list of one or more (score, text); for plain texts set item_format: single"
                                      : "a text; for lists of (score, text) set item_format: list_with_scores");
     }
   }
 
   Path file_;
+  std::optional<FileStamp> stamp_;
   VocabularyPtr vocab_;
   bool has_scores_;
   TextPool pool_;
   std::vector<Item> items_;
   std::vector<std::string_view> texts_;
   std::vector<float> scores_;
+  Digest digest_;
 };
 
 }  // namespace
@@ -168,7 +192,7 @@ SourcePtr make_text_dict(const Options& options, const OrderingOptions& ordering
 }
 
 std::optional<Schema> describe_text_dict(const Options& options) {
-  return text_dict_schema(read_vocabulary(options.child("vocab")), items_have_scores(options));
+  return text_dict_schema(read_vocabulary(options.at("vocab")), items_have_scores(options));
 }
 
 }  // namespace rtrain::datasets

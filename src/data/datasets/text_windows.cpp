@@ -2,26 +2,61 @@
 #include <utility>
 
 #include "base/located.h"
+#include "base/notice.h"
 #include "data/datasets/classes.h"
 #include "data/ordering.h"
-#include "formats/text_file.h"
+#include "data/provenance.h"
+#include "formats/byte_store.h"
+#include "formats/line_scanner.h"
 
 namespace rtrain::datasets {
 namespace {
 
-// Every line gets a plain newline, however the file ends it.
-Array encode_files(const std::vector<Path>& paths, const Vocabulary& vocab) {
-  std::vector<int32_t> labels;
-  for (const Path& path : paths) {
-    const LineFile file(path);
-    for (int64_t line = 0; line < file.size(); ++line) {
-      const std::vector<int32_t> ids = located([&] { return fmt::format("{}:{}", path, line + 1); },
-                                               [&] { return vocab.encode(std::string(file[line]) + '\n', nullptr); });
-      labels.insert(labels.end(), ids.begin(), ids.end());
+// The labels of running text, in as few bytes each as the vocabulary allows. A long text stays on disk.
+class LabelStream {
+ public:
+  LabelStream(const std::vector<Path>& files, const Vocabulary& vocab)
+      : dtype_(vocab.size() <= 1 << 8    ? DType::uint8
+               : vocab.size() <= 1 << 16 ? DType::uint16
+                                         : DType::int32),
+        store_(files[0], kHeapBytes) {
+    for (const Path& file : files) {
+      add_file(file, vocab);
     }
+    store_.finish();
   }
-  return Array::of(std::move(labels));
-}
+
+  int64_t size() const { return std::ssize(store_.view()) / size_of(dtype_); }
+  const Provenance& provenance() const { return provenance_; }
+
+  Array slice(int64_t begin, int64_t end) const {
+    const Array narrow(dtype_, {end - begin});
+    store_.view().copy(static_cast<char*>(narrow.data()), narrow.bytes().size(), begin * size_of(dtype_));
+    return narrow.cast(DType::int32);
+  }
+
+ private:
+  // Every line gets a plain newline, however the file ends it.
+  void add_file(const Path& file, const Vocabulary& vocab) {
+    const std::optional<FileStamp> stamp = FileStamp::of(file);
+    Digest digest;
+    int64_t number = 0;
+    scan_lines(file, [&](std::string_view written, int64_t /*offset*/) {
+      ++number;
+      const std::string line = std::string(without_line_end(written)) + '\n';
+      const Array labels = Array::of(located([&] { return fmt::format("{}:{}", file, number); },
+                                             [&] { return vocab.encode(line, nullptr); }))
+                               .cast(dtype_);
+      store_.append({static_cast<const char*>(labels.data()), labels.bytes().size()});
+      digest.add(line);
+    });
+    provenance_.add_file(digest.value(), stamp);
+  }
+
+  DType dtype_;
+  ByteStore store_;
+  Provenance provenance_;
+};
 
 std::pair<double, double> read_range(const Options& options) {
   const auto ends = options.maybe<std::vector<double>>("range").value_or(std::vector{0.0, 1.0});
@@ -39,17 +74,20 @@ Schema window_schema(const VocabularyPtr& vocab) {
 class WindowCorpus final : public Corpus {
  public:
   WindowCorpus(const Options& options, bool tiled)
-      : vocab_(make_vocabulary(options.child("orth_vocab"))),
+      : vocab_(make_vocabulary(options.at("orth_vocab"))),
         window_(options.at_least("window", 1)),
-        step_(tiled ? options.at_least("step", 1, window_) : 1) {
-    const auto [low, high] = read_range(options);
-    const Array whole = encode_files(read_files(options, "corpus_file"), *vocab_);
-    offset_ = int64_t(low * double(whole.length()));
-    labels_ = whole.slice(offset_, int64_t(high * double(whole.length())));
-
-    const int64_t inputs = labels_.length() - 1;
+        step_(tiled ? options.at_least("step", 1, window_) : 1),
+        range_(read_range(options)),
+        labels_(read_files(options, "corpus_file"), *vocab_),
+        offset_(int64_t(range_.first * double(labels_.size()))),
+        length_(int64_t(range_.second * double(labels_.size())) - offset_) {
+    if (vocab_->draws()) {
+      warn_once("no_effect", "{}: sampling and dropout have no effect here, as each line is encoded only once",
+                options.where("orth_vocab"));
+    }
+    const int64_t inputs = length_ - 1;
     if (inputs < (tiled ? 1 : window_)) {
-      throw options.error("corpus_file", "has only {} labels in its range, too few for a window", labels_.length());
+      throw options.error("corpus_file", "has only {} labels in its range, too few for a window", length_);
     }
     const int64_t until_end_is_covered = inputs <= window_ ? 1 : (inputs - window_ - 1) / step_ + 2;
     size_ = std::min(until_end_is_covered, (inputs - 1) / step_ + 1);
@@ -61,19 +99,25 @@ class WindowCorpus final : public Corpus {
   double sort_key(int64_t index) const override { return double(frames(index)); }
 
   Example get(int64_t index, Rng& /*rng*/) const override {
-    const int64_t begin = index * step_;
-    const int64_t end = begin + frames(index);
-    return {tag(index), {{"data", labels_.slice(begin, end)}, {"classes", labels_.slice(begin + 1, end + 1)}}};
+    const int64_t begin = offset_ + index * step_;
+    const int64_t count = frames(index);
+    const Array labels = labels_.slice(begin, begin + count + 1);
+    return {tag(index), {{"data", labels.slice(0, count)}, {"classes", labels.slice(1, count + 1)}}};
   }
 
+  Provenance provenance() const override { return labels_.provenance(); }
+
  private:
-  int64_t frames(int64_t index) const { return std::min(window_, labels_.length() - 1 - index * step_); }
+  int64_t frames(int64_t index) const { return std::min(window_, length_ - 1 - index * step_); }
 
   VocabularyPtr vocab_;
   int64_t window_;
   int64_t step_;
-  int64_t offset_ = 0;
-  Array labels_;
+  std::pair<double, double> range_;
+  LabelStream labels_;
+  // Of the range.
+  int64_t offset_;
+  int64_t length_;
   int64_t size_ = 0;
 };
 
@@ -82,7 +126,7 @@ class RandomWindows final : public Source {
   RandomWindows(const Options& options, const OrderingOptions& ordering)
       : count_(options.at_least("num_windows", 1)),
         corpus_(std::make_shared<WindowCorpus>(options, false)),
-        ordering_(ordering) {}
+        ordering_(ordering.deciding_content()) {}
 
   Schema schema() const override { return corpus_->schema(); }
   CorpusPtr corpus(int64_t /*epoch*/) override { return corpus_; }
@@ -113,7 +157,7 @@ SourcePtr make_text_windows(const Options& options, const OrderingOptions& order
 }
 
 std::optional<Schema> describe_text_windows(const Options& options) {
-  return window_schema(read_vocabulary(options.child("orth_vocab")));
+  return window_schema(read_vocabulary(options.at("orth_vocab")));
 }
 
 }  // namespace rtrain::datasets

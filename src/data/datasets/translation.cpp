@@ -3,8 +3,8 @@
 
 #include "base/located.h"
 #include "base/text.h"
+#include "data/corpus_lines.h"
 #include "data/datasets/classes.h"
-#include "formats/text_file.h"
 
 namespace rtrain::datasets {
 namespace {
@@ -43,8 +43,9 @@ class WithPostfix final : public Vocabulary {
 
 struct Side {
   std::string key;
-  LineFile lines;
+  CorpusLines lines;
   std::shared_ptr<const WithPostfix> vocab;
+  Path file;
 };
 
 std::optional<std::string> read_unknown_label(const Options& options, const std::string& key) {
@@ -73,8 +74,8 @@ std::shared_ptr<const WithPostfix> read_side_vocabulary(const Options& options, 
 
 Side read_side(const Options& options, const std::string& name, const std::string& key) {
   std::shared_ptr<const WithPostfix> vocab = read_side_vocabulary(options, name, key);
-  const Path file = options.path("path") / (name + "." + options.get<std::string>("file_postfix"));
-  return {key, LineFile(plain_or_gzipped(file)), std::move(vocab)};
+  const Path file = plain_or_gzipped(options.path("path") / (name + "." + options.get<std::string>("file_postfix")));
+  return {key, CorpusLines({file}, false), std::move(vocab), file};
 }
 
 class TranslationCorpus final : public Corpus {
@@ -87,11 +88,11 @@ class TranslationCorpus final : public Corpus {
       return;
     }
     sides_.push_back(read_side(options, "target", "classes"));
-    const LineFile& source = sides_[0].lines;
-    const LineFile& target = sides_[1].lines;
-    if (source.size() != target.size()) {
-      throw InputError("{} has {} lines, but {} has {}; they must pair up", source.path(), source.size(), target.path(),
-                       target.size());
+    const Side& source = sides_[0];
+    const Side& target = sides_[1];
+    if (source.lines.size() != target.lines.size()) {
+      throw InputError("{} has {} lines, but {} has {}; they must pair up", source.file, source.lines.size(),
+                       target.file, target.lines.size());
     }
   }
 
@@ -112,11 +113,22 @@ class TranslationCorpus final : public Corpus {
   Example get(int64_t index, Rng& rng) const override {
     Example example{tag(index), {}};
     for (const Side& side : sides_) {
-      example.data.emplace(side.key,
-                           Array::of(located([&] { return fmt::format("{}:{}", side.lines.path(), index + 1); },
-                                             [&] { return side.vocab->encode(side.lines[index], &rng); })));
+      example.data.emplace(side.key, Array::of(located([&] { return side.lines.where(index); },
+                                                       [&] { return side.vocab->encode(side.lines[index], &rng); })));
     }
     return example;
+  }
+
+  std::vector<std::string> written_texts(int64_t index, const std::string& key) const override {
+    return {std::string(trim(std::ranges::find(sides_, key, &Side::key)->lines[index]))};
+  }
+
+  Provenance provenance() const override {
+    Provenance result = sides_[0].lines.provenance("line-");
+    for (const Side& side : std::span(sides_).subspan(1)) {
+      result.add_member(side.lines.provenance(""));
+    }
+    return result;
   }
 
  private:
@@ -134,6 +146,7 @@ std::optional<Schema> describe_translation(const Options& options) {
   if (!options.get("source_only", false)) {
     schema.emplace("classes", Field::labels(read_side_vocabulary(options, "target", "classes")));
   }
+  reject_unknown_keys(options, {"file_postfix", "target_postfix", "unknown_label"});
   return schema;
 }
 

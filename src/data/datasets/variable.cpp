@@ -2,6 +2,7 @@
 #include <list>
 #include <map>
 
+#include "base/notice.h"
 #include "data/datasets/classes.h"
 #include "data/datasets/template_instance.h"
 #include "data/notation.h"
@@ -71,6 +72,9 @@ class VariableDataset final : public Source {
         handed_down_(ordering.only({}, "VariableDataset")) {
     if (const std::optional<Setting> period = options.find("period")) {
       period_ = period->at_least(1);
+      if (const auto& [epoch, last] = *templates_.rbegin(); epoch > *period_) {
+        warn_once("no_effect", "{}: is never used, as the count starts again after epoch {}", last.where(), *period_);
+      }
     }
     schema_ = instance(1).schema();
   }

@@ -184,7 +184,9 @@ class BytePairEncoding final : public TableVocabulary {
   explicit BytePairEncoding(const Options& options)
       : TableVocabulary(TableSettings::read(options, TableSettings::read_table(options), "UNK")),
         codes_(load_shared<Codes>(options.path("bpe_file"))),
-        dropout_(options.between("dropout", 0, 1, 0.0)) {}
+        dropout_(options.between("dropout", 0, 1, 0.0)) {
+    table().warn_of_labels_with_spaces();
+  }
 
   std::string decode(std::span<const int32_t> ids) const override {
     const std::string spaced = join_labels(ids, " ");
@@ -195,8 +197,11 @@ class BytePairEncoding final : public TableVocabulary {
       text.append(spaced, at, end - at);
       at = end + seam.size();
     }
-    return text;
+    // A model may stop in the middle of a word.
+    return text.ends_with(kGoesOn) ? text.erase(text.size() - kGoesOn.size()) : text;
   }
+
+  bool draws() const override { return dropout_ > 0; }
 
  private:
   void append_ids(std::string_view text, Rng* rng, std::vector<int32_t>& ids) const override {

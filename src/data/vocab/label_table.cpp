@@ -1,8 +1,11 @@
 #include "data/vocab/label_table.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "base/error.h"
+#include "base/located.h"
+#include "base/notice.h"
 #include "base/text.h"
 #include "formats/literal.h"
 #include "formats/pickle.h"
@@ -11,35 +14,40 @@
 namespace rtrain::vocab {
 namespace {
 
-std::optional<Value> read_if_literal_dict(const Path& file) {
-  const std::string text = read_text(file);
-  if (text.starts_with('{')) {
-    return parse_literal(text, file.native());
-  }
-  // A dict may follow blank lines or comments, but a list of characters may start with the labels " ", "#" and "{".
+// A literal may follow blank lines or comments, but a list of labels may start with " ", "#", "{" or "[PAD]".
+bool is_literal(const Path& file) {
+  using Kind = LiteralReader::Kind;
   try {
-    LiteralReader reader(text, file.native());
-    if (reader.peek() != LiteralReader::Kind::dict) {
-      return std::nullopt;
+    LiteralReader reader(file);
+    if (reader.peek() == Kind::dict) {
+      const bool is_in_first_line = reader.line() == 1;
+      reader.begin_dict();
+      return is_in_first_line || (reader.next_entry() && reader.peek() == Kind::string);
     }
-    reader.begin_dict();
-    if (!reader.next_entry()) {
-      return std::nullopt;
-    }
-    reader.read_string();
+    reader.begin_list();
+    return reader.next_item() && reader.peek() == Kind::string && reader.read_value().is_string() && reader.next_item();
   } catch (const InputError&) {
-    return std::nullopt;
+    return false;
   }
-  return parse_literal(text, file.native());
+}
+
+// Spaces around a label are a slip, unless they are all that it has.
+std::string_view without_stray_spaces(std::string_view line) {
+  constexpr std::string_view kSpaces = " \t";
+  const size_t first = line.find_first_not_of(kSpaces);
+  return first == std::string_view::npos ? line : line.substr(first, line.find_last_not_of(kSpaces) + 1 - first);
 }
 
 }  // namespace
 
 LabelTable::LabelTable(const Path& file) : source_(file.native()) {
-  if (const std::optional<Value> dict = is_pickle_name(file) ? read_pickle_file(file) : read_if_literal_dict(file)) {
-    read_dict(*dict);
-  } else {
+  if (!is_pickle_name(file) && !is_literal(file)) {
     read_lines(file);
+  } else if (const Value content = is_pickle_name(file) ? read_pickle_file(file) : read_literal_file(file);
+             content.is_list()) {
+    read_list(content);
+  } else {
+    read_dict(content);
   }
   if (labels_.empty()) {
     throw InputError("{}: the vocabulary has no labels", file);
@@ -67,18 +75,48 @@ std::optional<int32_t> LabelTable::first_repeat() const {
   return std::nullopt;
 }
 
+void LabelTable::warn_of_labels_with_spaces() const {
+  // A label that is only white space may be there to be written.
+  const auto has_spaces = [](const std::string& label) {
+    return !trim(label).empty() && split_words(label)[0] != label;
+  };
+  if (const int64_t count = std::ranges::count_if(labels_, has_spaces); count > 0) {
+    warn_once("unmatched_labels",
+              "the vocabulary {}: {} of its {} labels hold white space, as '{}' does, so no word can match them",
+              source_, count, size(), excerpt(*std::ranges::find_if(labels_, has_spaces)));
+  }
+}
+
 void LabelTable::read_lines(const Path& file) {
   const LineFile lines(file);
   int64_t count = lines.size();
   while (count > 0 && lines[count - 1].empty()) {
     --count;
   }
+  std::unordered_set<std::string_view> written;
+  for (int64_t line = 0; line < count; ++line) {
+    written.insert(lines[line]);
+  }
   for (int32_t id = 0; id < count; ++id) {
-    const std::string& label = labels_.emplace_back(lines[id]);
+    // A list that has both "a" and " a" means its spaces.
+    const std::string_view bare = without_stray_spaces(lines[id]);
+    const std::string& label = labels_.emplace_back(written.contains(bare) ? lines[id] : bare);
     if (const auto [entry, is_new] = ids_.try_emplace(label, id); !is_new) {
       throw InputError("{}:{}: the label '{}' already stands in line {}, so its id is ambiguous", file, id + 1,
                        excerpt(label), entry->second + 1);
     }
+  }
+  if (const std::optional<int32_t> id = find("")) {
+    warn_once("unmatched_labels", "{}:{}: the empty line counts as a label, and raises the ids of all after it", file,
+              *id + 1);
+  }
+}
+
+void LabelTable::read_list(const Value& list) {
+  labels_ = located([&] { return source_; }, [&] { return list.as_strings(); });
+  index_labels();
+  if (const std::optional<int32_t> id = first_repeat()) {
+    throw InputError("{}: the label '{}' stands twice", source_, excerpt(labels_[*id]));
   }
 }
 

@@ -15,7 +15,7 @@ namespace rtrain::vocab {
 // Labels and their ids, which are 0 to size - 1. Several labels may share an id.
 class LabelTable {
  public:
-  // A pickled dict, a literal dict, or one label a line.
+  // A dict or list, pickled or as a literal, or one label a line.
   explicit LabelTable(const Path& file);
   // Of equal labels the first is found. `source` says in messages where they come from.
   LabelTable(std::vector<std::string> labels, std::string source);
@@ -31,9 +31,12 @@ class LabelTable {
 
   // The first id whose label already stands for an earlier one.
   std::optional<int32_t> first_repeat() const;
+  // For a vocabulary of words. A list with counts would otherwise turn them into the unknown label without a sign.
+  void warn_of_labels_with_spaces() const;
 
  private:
   void read_lines(const Path& file);
+  void read_list(const Value& list);
   void read_dict(const Value& dict);
   void index_labels();
 

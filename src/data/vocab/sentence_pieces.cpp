@@ -1,6 +1,7 @@
 #include <sentencepiece_processor.h>
 
-#include "base/log.h"
+#include "base/content_kind.h"
+#include "base/notice.h"
 #include "base/text.h"
 #include "config/options.h"
 #include "data/vocab/file_cache.h"
@@ -16,7 +17,11 @@ constexpr int64_t kLongestNbest = 512;
 
 struct Model {
   explicit Model(const Path& file) {
-    if (!processor.LoadFromSerializedProto(FileBytes(file).view()).ok()) {
+    const FileBytes bytes(file);
+    if (!processor.LoadFromSerializedProto(bytes.view()).ok()) {
+      if (kind_of_bytes(bytes.view()) != "a SentencePiece model") {
+        refuse_known_kind(bytes.view(), file.native(), "a SentencePiece model");
+      }
       throw InputError("{}: not a SentencePiece model, or cut off; give the .model file of spm_train", file);
     }
   }
@@ -71,6 +76,7 @@ class SentencePieces final : public Vocabulary {
     return ids.first(ids.size() - (!ids.empty() && ids.back() == added_eos_ ? 1 : 0));
   }
 
+  bool draws() const override { return sampler_.has_value(); }
   std::optional<int32_t> unknown_id() const override { return if_defined(processor().unk_id()); }
   std::optional<int32_t> bos_id() const override { return if_defined(processor().bos_id()); }
   std::optional<int32_t> eos_id() const override { return if_defined(processor().eos_id()); }
@@ -95,7 +101,7 @@ class SentencePieces final : public Vocabulary {
     const int64_t nbest_size = options.get("nbest_size", -1);
     if (!enabled) {
       if (options.find("alpha") || options.find("nbest_size")) {
-        log::warning("{}: alpha and nbest_size have no effect without it", options.where("enable_sampling"));
+        warn_once("no_effect", "{}: alpha and nbest_size have no effect without it", options.where("enable_sampling"));
       }
       return;
     }
@@ -107,6 +113,9 @@ class SentencePieces final : public Vocabulary {
       sampler_.emplace(processor(), alpha, nbest_size);
     } catch (const InputError& error) {
       throw options.error("enable_sampling", "{}", error.what());
+    }
+    if (!sampler_->is_unigram() && nbest_size != -1) {
+      warn_once("no_effect", "{}: has no effect with a BPE model", options.where("nbest_size"));
     }
     if (!(alpha >= 0) || (!sampler_->is_unigram() && alpha > 1)) {
       throw options.error("alpha", "expected 0 or more, and for a BPE model a probability of at most 1; found {}",

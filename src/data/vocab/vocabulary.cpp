@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/log.h"
 #include "base/text.h"
 #include "config/registry.h"
 #include "data/vocab/file_cache.h"
@@ -37,12 +36,22 @@ class Characters final : public TableVocabulary {
   using TableVocabulary::TableVocabulary;
 
   std::string decode(std::span<const int32_t> ids) const override { return join_labels(ids, ""); }
+  bool spells_spaces() const override { return true; }
 
  private:
   void append_ids(std::string_view text, Rng*, std::vector<int32_t>& ids) const override {
     ids.reserve(text.size() + 1);
-    for (const std::string_view character : split_code_points(text)) {
-      ids.push_back(id_of(character));
+    // In pieces, since a list of all characters would take 16 bytes for each.
+    constexpr size_t kPieceBytes = 1 << 16;
+    while (!text.empty()) {
+      size_t end = std::min(kPieceBytes, text.size());
+      while (end < text.size() && (text[end] & 0xc0) == 0x80) {
+        ++end;
+      }
+      for (const std::string_view character : split_code_points(text.substr(0, end))) {
+        ids.push_back(id_of(character));
+      }
+      text.remove_prefix(end);
     }
   }
 };
@@ -69,6 +78,8 @@ class Bytes final : public TableVocabulary {
     return replace_invalid_utf8(bytes);
   }
 
+  bool spells_spaces() const override { return true; }
+
  private:
   void append_ids(std::string_view text, Rng*, std::vector<int32_t>& ids) const override {
     ids.reserve(text.size() + 1);
@@ -78,20 +89,9 @@ class Bytes final : public TableVocabulary {
   }
 };
 
-// A list with counts or trailing spaces would otherwise turn every word into the unknown label without a sign.
-void warn_if_mostly_not_words(const LabelTable& table) {
-  const auto is_word = [](const std::string& label) {
-    return split_words(label) == std::vector<std::string_view>{label};
-  };
-  if (2 * std::ranges::count_if(table.labels(), is_word) < table.size()) {
-    log::warning("the vocabulary {}: most labels hold white space, as '{}' does, so no word can match them",
-                 table.source(), excerpt(*std::ranges::find_if_not(table.labels(), is_word)));
-  }
-}
-
 VocabularyPtr make_words(const Options& options) {
   const std::shared_ptr<const LabelTable> table = TableSettings::read_table(options);
-  warn_if_mostly_not_words(*table);
+  table->warn_of_labels_with_spaces();
   return std::make_shared<Words>(TableSettings::read(options, table, "UNK"));
 }
 
@@ -121,6 +121,21 @@ VocabularyPtr make_vocabulary(const Options& options) {
     throw options.error("num_labels", "the vocabulary has {} labels, not {}", vocabulary->size(), stated);
   }
   return vocabulary;
+}
+
+VocabularyPtr make_vocabulary(const Setting& setting) {
+  if (setting.is_map() || setting.is_list() || setting.is_null()) {
+    return make_vocabulary(setting.options());
+  }
+  const auto name = setting.as<std::string>();
+  std::error_code unreadable;
+  const bool is_class = std::ranges::count(Registry::global().names<VocabularyClass>(), name) > 0;
+  if (is_class || (name.find_first_of("./") == std::string::npos && !exists(setting.as<Path>(), unreadable))) {
+    return make_vocabulary(setting.options());
+  }
+  const std::shared_ptr<const LabelTable> table = vocab::load_shared<LabelTable>(setting.as<Path>());
+  table->warn_of_labels_with_spaces();
+  return std::make_shared<Words>(TableSettings{.table = table, .unknown = table->find("UNK")});
 }
 
 VocabularyPtr make_word_vocabulary(std::vector<std::string> labels) {
