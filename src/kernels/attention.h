@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <string_view>
 
+#include "kernels/head_rows.h"
 #include "kernels/host_device.h"
 #include "kernels/mask.h"
 #include "kernels/matrix.h"
@@ -10,17 +12,6 @@
 
 // What the attention kernels of every device are given. The caller owns all memory, the outputs included.
 namespace rtrain::kernels {
-
-// One of q, k and v within a projection that is laid out head by head.
-struct HeadRows {
-  Floats values;
-  int64_t row_stride = 0;
-  int64_t head_stride = 0;
-
-  RTRAIN_HOST_DEVICE Floats at(int64_t row, int64_t head) const {
-    return values + (row * row_stride + head * head_stride);
-  }
-};
 
 // The inputs and the result of attention, or their gradients. k and v have the same type.
 struct AttentionRows {
@@ -91,8 +82,12 @@ struct AttentionTask {
   Matrix bias_v{};
 
   int64_t group_size() const { return heads / kv_heads; }
-  int64_t queries_of(int64_t sequence) const { return query_offsets[sequence + 1] - query_offsets[sequence]; }
-  int64_t keys_of(int64_t sequence) const { return key_offsets[sequence + 1] - key_offsets[sequence]; }
+  RTRAIN_HOST_DEVICE int64_t queries_of(int64_t sequence) const {
+    return query_offsets[sequence + 1] - query_offsets[sequence];
+  }
+  RTRAIN_HOST_DEVICE int64_t keys_of(int64_t sequence) const {
+    return key_offsets[sequence + 1] - key_offsets[sequence];
+  }
 
   // The heads of one key, or of its value, as a single row.
   HeadRows key(const AttentionRows& rows, int64_t index) const {
@@ -107,6 +102,25 @@ struct AttentionTask {
     return {cache.pages[slot.page] + (slot.row * kv_heads * 2 * head_dim + column), 0, 2 * head_dim};
   }
   static HeadRows row_of(const HeadRows& all, int64_t index) { return {all.at(index, 0), 0, all.head_stride}; }
+};
+
+// Attention over a cache, without dropout and without a position table. If `rows` has keys and values, they belong to
+// the queries: they are turned, and stored in the last slots of each sequence. A null result asks for only that.
+struct CachedAttentionTask {
+  static constexpr std::string_view kName = "cached attention";
+  // Pages double in size, so their number stays far below this.
+  static constexpr int kMostPages = 32;
+  static constexpr int64_t kLargestCudaHead = 1024;
+
+  // The list of pages is on the host for every device.
+  AttentionTask attention;
+  AttentionRows rows;
+
+  // The CPU does without the rest.
+  int64_t pages = 0;
+  int64_t queries = 0;
+  const int64_t* sequence_of_query = nullptr;
+  int64_t most_keys = 0;
 };
 
 // Contiguous float32 in the shapes of the task's matrices of these names. Null where the task has none.

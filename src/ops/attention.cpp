@@ -3,8 +3,10 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <span>
 
 #include "kernels/cpu/attention.h"
+#include "ops/attention_method.h"
 #include "ops/attention_task.h"
 #include "ops/differentiable.h"
 #include "ops/paths.h"
@@ -18,8 +20,9 @@ namespace {
 class AttentionCall {
  public:
   // Fills `inputs` with that list.
-  AttentionCall(const Qkv& qkv, LayoutPtr queries, LayoutPtr keys, Attention settings, Tensors& inputs)
-      : queries_(std::move(queries)), keys_(std::move(keys)), settings_(std::move(settings)) {
+  AttentionCall(const AttentionMethod& method, const Qkv& qkv, LayoutPtr queries, LayoutPtr keys, Attention settings,
+                Tensors& inputs)
+      : method_(&method), queries_(std::move(queries)), keys_(std::move(keys)), settings_(std::move(settings)) {
     inputs = {{},
               {},
               {},
@@ -45,33 +48,33 @@ class AttentionCall {
     }
   }
 
-  at::Tensor forward(const Tensors& inputs) const {
-    at::Tensor result = inputs[0].new_empty({queries_->rows(), settings_.heads * settings_.head_dim});
-    kernels::attend(task(inputs), rows(inputs, result));
-    return result;
-  }
+  // The result, and then what the backward pass needs beside the inputs.
+  Tensors forward(const Tensors& inputs, bool trains) const { return method_->forward(job(inputs), trains); }
 
-  Tensors backward(const at::Tensor& gradient, const Tensors& inputs) const {
-    Tensors gradients(inputs.size());
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (const at::Tensor& x = inputs[i]; x.defined()) {
-        gradients[i] = x.new_empty(x.sizes(), i < kProjections ? x.scalar_type() : at::kFloat);
-        if (i < kProjections && std::popcount(used_parts_[i]) < places_[i].parts) {
+  // `saved` has the inputs, and then what forward() has kept.
+  Tensors backward(const at::Tensor& gradient, const Tensors& saved) const {
+    Tensors gradients(kInputs);
+    for (size_t i = 0; i < kProjections; ++i) {
+      if (const at::Tensor& x = saved[i]; x.defined()) {
+        gradients[i] = x.new_empty(x.sizes());
+        if (std::popcount(used_parts_[i]) < places_[i].parts) {
           gradients[i].zero_();
         }
       }
     }
-    const auto floats = [&](size_t i) { return static_cast<float*>(values_of(gradients[kProjections + i]).data); };
-    kernels::attend_backward(task(inputs), rows(inputs, gradient), rows(gradients, gradient),
-                             {floats(0), floats(1), floats(2), floats(3)});
-    for (size_t i = kProjections; i < inputs.size(); ++i) {
-      gradients[i] = inputs[i].defined() ? gradients[i].to(inputs[i].scalar_type()) : at::Tensor();
+    AttentionGradients found = {.qkv = qkv(gradients)};
+    method_->backward(job(saved), gradient, std::span(saved).subspan(kInputs), found);
+    const std::array all = {found.qkv.q.projection, found.qkv.k.projection, found.qkv.v.projection, found.distance_bias,
+                            found.relative.table,   found.relative.bias_u,  found.relative.bias_v};
+    for (size_t i = 0; i < kInputs; ++i) {
+      gradients[i] = saved[i].defined() ? all[i].to(saved[i].scalar_type()) : at::Tensor();
     }
     return gradients;
   }
 
  private:
   static constexpr size_t kProjections = 3;
+  static constexpr size_t kInputs = 7;
 
   // Where q, k or v is found among the inputs.
   struct Place {
@@ -80,18 +83,19 @@ class AttentionCall {
     int64_t parts;
   };
 
-  kernels::AttentionRows rows(const Tensors& tensors, const at::Tensor& result) const {
+  Qkv qkv(const Tensors& tensors) const {
     const auto heads = [&](const Place& place) { return Heads{tensors[place.input], place.part, place.parts}; };
-    return attention_rows({heads(places_[0]), heads(places_[1]), heads(places_[2])}, result, settings_.head_dim);
+    return {heads(places_[0]), heads(places_[1]), heads(places_[2])};
   }
 
-  kernels::AttentionTask task(const Tensors& inputs) const {
-    Attention settings = settings_;
-    settings.distance_bias = inputs[kProjections];
-    settings.relative = {inputs[kProjections + 1], inputs[kProjections + 2], inputs[kProjections + 3]};
-    return attention_task(settings, *queries_, *keys_);
+  AttentionJob job(const Tensors& inputs) const {
+    AttentionJob job = {qkv(inputs), *queries_, *keys_, settings_};
+    job.settings.distance_bias = inputs[kProjections];
+    job.settings.relative = {inputs[kProjections + 1], inputs[kProjections + 2], inputs[kProjections + 3]};
+    return job;
   }
 
+  const AttentionMethod* method_;
   LayoutPtr queries_;
   LayoutPtr keys_;
   Attention settings_;
@@ -100,12 +104,50 @@ class AttentionCall {
   std::array<unsigned, kProjections> used_parts_{};
 };
 
-at::Tensor fast_attention(const Qkv& qkv, const LayoutPtr& queries, const LayoutPtr& keys, const Attention& settings) {
+Tensors blocked_attention_forward(const AttentionJob& job, bool /*trains*/) {
+  const auto& [qkv, queries, keys, settings] = job;
+  const at::Tensor result = job.new_result();
+  kernels::attend(attention_task(settings, queries, keys), attention_rows(qkv, result, settings.head_dim));
+  return {result};
+}
+
+void blocked_attention_backward(const AttentionJob& job, const at::Tensor& gradient,
+                                std::span<const at::Tensor> /*kept*/, AttentionGradients& found) {
+  const auto& [qkv, queries, keys, settings] = job;
+  const auto floats_like = [](const at::Tensor& x) { return x.defined() ? x.new_empty(x.sizes(), at::kFloat) : x; };
+  const auto& [table, bias_u, bias_v] = settings.relative;
+  found.distance_bias = floats_like(settings.distance_bias);
+  found.relative = {floats_like(table), floats_like(bias_u), floats_like(bias_v)};
+  kernels::attend_backward(attention_task(settings, queries, keys), attention_rows(qkv, gradient, settings.head_dim),
+                           attention_rows(found.qkv, gradient, settings.head_dim),
+                           {floats_of(found.distance_bias), floats_of(found.relative.table),
+                            floats_of(found.relative.bias_u), floats_of(found.relative.bias_v)});
+}
+
+// Null for the plain path.
+const AttentionMethod* attention_method_for(const AttentionJob& job) {
+  static constexpr AttentionMethod kBlocked = {&blocked_attention_forward, &blocked_attention_backward};
+  if (job.keys.rows() == 0) {
+    return nullptr;
+  }
+  if (job.qkv.q.projection.is_cpu()) {
+    return takes_fast_path(job.qkv.q.projection) ? &kBlocked : nullptr;
+  }
+  const AttentionMethod* flash = flash_attention_for(job);
+  return flash != nullptr ? flash : tiled_attention_for(job);
+}
+
+at::Tensor fast_attention(const AttentionMethod& method, const Qkv& qkv, const LayoutPtr& queries,
+                          const LayoutPtr& keys, const Attention& settings) {
   Tensors inputs;
-  const AttentionCall call(qkv, queries, keys, settings, inputs);
+  const AttentionCall call(method, qkv, queries, keys, settings, inputs);
+  const bool trains = needs_gradient(inputs);
   return differentiable(inputs, [&]() -> ForwardResult {
-    return {call.forward(inputs), inputs,
-            [call](const at::Tensor& gradient, const Tensors& saved) { return call.backward(gradient, saved); }};
+    const Tensors outputs = call.forward(inputs, trains);
+    Tensors saved = inputs;
+    saved.insert(saved.end(), outputs.begin() + 1, outputs.end());
+    return {outputs[0], std::move(saved),
+            [call](const at::Tensor& gradient, const Tensors& tensors) { return call.backward(gradient, tensors); }};
   });
 }
 
@@ -123,15 +165,17 @@ at::Tensor attention(const Qkv& qkv, const LayoutPtr& queries, const LayoutPtr& 
   TORCH_CHECK(!settings.uses_positions() || queries == keys || queries->lengths() == keys->lengths(),
               "attention that compares positions needs as many queries as keys in each sequence");
 
-  if (takes_fast_path(qkv.q.projection) && takes_fast_path(qkv.k.projection)) {
-    return fast_attention(qkv, queries, keys, settings);
+  // With one layout for both, its indices are sent to the device only once.
+  const LayoutPtr& key_layout = settings.uses_positions() ? queries : keys;
+  if (const AttentionMethod* method = attention_method_for({qkv, *queries, *key_layout, settings})) {
+    return fast_attention(*method, qkv, queries, key_layout, settings);
   }
   SplitHeads split = split_heads(qkv, settings.head_dim);
   if (settings.rotary) {
     split.q = rotate(split.q, queries->positions(), queries->max_length(), *settings.rotary);
     split.k = rotate(split.k, queries->positions(), queries->max_length(), *settings.rotary);
   }
-  return plain_attention(split, *queries, settings.uses_positions() ? *queries : *keys, settings);
+  return plain_attention(split, *queries, *key_layout, settings);
 }
 
 }  // namespace rtrain::ops

@@ -49,6 +49,8 @@ struct Attention {
   std::optional<double> scale = {};
   // Of the attention weights.
   Dropout dropout = {};
+  // The most scores that are written to memory at once. Unset, it is in proportion to the number of frames.
+  std::optional<int64_t> most_scores = {};
 
   // The rest compares positions, so it is only for self-attention.
   AttentionWindow window = {};
@@ -59,16 +61,15 @@ struct Attention {
   RelativePositions relative = {};
 
   double score_scale() const;
-  bool uses_positions() const {
-    return !window.is_unlimited() || rotary || distance_bias.defined() || relative.table.defined();
-  }
+  bool has_position_scores() const { return distance_bias.defined() || relative.table.defined(); }
+  bool uses_positions() const { return !window.is_unlimited() || rotary || has_position_scores(); }
 };
 
 // The queries of sequence i attend to the keys of sequence i, and give zeros if it has none. The result is
 // [query rows, H * d]. q, k and v have one type.
 at::Tensor attention(const Qkv& qkv, const LayoutPtr& queries, const LayoutPtr& keys, const Attention& settings);
 
-// Lets CUDA use ATen's variable-length kernels in place of padding. Off at the start.
+// Whether a GPU uses LibTorch's flash attention on packed sequences where it can. On at the start.
 void use_variable_length_attention(bool enabled);
 
 }  // namespace rtrain::ops

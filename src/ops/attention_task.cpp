@@ -3,7 +3,6 @@
 #include "ops/paths.h"
 
 namespace rtrain::ops {
-namespace {
 
 kernels::HeadRows head_rows(const Heads& x, int64_t head_dim) {
   if (!x.projection.defined()) {
@@ -11,8 +10,6 @@ kernels::HeadRows head_rows(const Heads& x, int64_t head_dim) {
   }
   return {values_of(x.projection) + x.part * head_dim, x.projection.size(1), x.parts * head_dim};
 }
-
-}  // namespace
 
 void check_heads(const Heads& x, int64_t rows, int64_t heads, int64_t head_dim, at::ScalarType type) {
   const at::Tensor& values = x.projection;
@@ -46,20 +43,29 @@ kernels::AttentionRows attention_rows(const Qkv& qkv, const at::Tensor& result, 
 }
 
 kernels::AttentionTask attention_task(const Attention& settings, const Layout& queries, const Layout& keys) {
-  return {.heads = settings.heads,
-          .kv_heads = settings.kv_heads,
-          .head_dim = settings.head_dim,
-          .scale = static_cast<float>(settings.score_scale()),
-          .sequences = queries.size(),
-          .query_offsets = queries.offsets().data(),
-          .key_offsets = keys.offsets().data(),
-          .window = settings.window,
-          .rotation = settings.rotary ? settings.rotary->rotation(keys.max_length()) : kernels::Rotation{},
-          .mask = draw_mask(settings.dropout),
-          .distance_bias = matrix_of(settings.distance_bias),
-          .position_table = matrix_of(settings.relative.table),
-          .bias_u = matrix_of(settings.relative.bias_u),
-          .bias_v = matrix_of(settings.relative.bias_v)};
+  const auto offsets = [](const Layout& layout) {
+    return layout.device().is_cpu() ? layout.offsets().data() : layout.offsets_on_device().const_data_ptr<int64_t>();
+  };
+  return attention_task(settings, keys, offsets(queries), offsets(keys));
+}
+
+kernels::AttentionTask attention_task(const Attention& settings, const Layout& keys, const int64_t* query_offsets,
+                                      const int64_t* key_offsets) {
+  return {
+      .heads = settings.heads,
+      .kv_heads = settings.kv_heads,
+      .head_dim = settings.head_dim,
+      .scale = static_cast<float>(settings.score_scale()),
+      .sequences = keys.size(),
+      .query_offsets = query_offsets,
+      .key_offsets = key_offsets,
+      .window = settings.window,
+      .rotation = settings.rotary ? settings.rotary->rotation(keys.max_length(), keys.device()) : kernels::Rotation{},
+      .mask = draw_mask(settings.dropout),
+      .distance_bias = matrix_of(settings.distance_bias),
+      .position_table = matrix_of(settings.relative.table),
+      .bias_u = matrix_of(settings.relative.bias_u),
+      .bias_v = matrix_of(settings.relative.bias_v)};
 }
 
 }  // namespace rtrain::ops

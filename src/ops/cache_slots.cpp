@@ -1,6 +1,7 @@
 #include "ops/cache_slots.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "ops/transfer.h"
 
@@ -47,7 +48,37 @@ CacheLookup CacheLookup::of_memory(const Layout& memory, const Lengths& query_co
   }
   lookup.queries = Layout::make(std::move(queries), memory.device());
   lookup.keys = Layout::make(std::move(keys), memory.device());
+  if (!memory.device().is_cpu()) {
+    lookup.send({});
+    if (lookup.queries->max_length() > kManyQueries) {
+      lookup.all_queries = Layout::make(query_counts, memory.device());
+      lookup.all_keys = Layout::make(memory.lengths(), memory.device());
+    }
+  }
   return lookup;
+}
+
+void CacheLookup::send(std::vector<int64_t> query_positions) {
+  if (keys->device().is_cpu()) {
+    positions = to_device(std::move(query_positions), keys->device());
+    return;
+  }
+  const int64_t position_count = std::ssize(query_positions);
+  std::vector<int64_t> table = std::move(query_positions);
+  table.reserve(position_count + 2 * (keys->size() + 1) + queries->rows() + slots.size());
+  table.insert(table.end(), queries->offsets().begin(), queries->offsets().end());
+  table.insert(table.end(), keys->offsets().begin(), keys->offsets().end());
+  for (int64_t sequence = 0; sequence < queries->size(); ++sequence) {
+    table.insert(table.end(), queries->lengths()[sequence], sequence);
+  }
+  std::ranges::transform(slots, std::back_inserter(table), [](Slot slot) { return std::bit_cast<int64_t>(slot); });
+
+  on_device.table = to_device(std::move(table), keys->device());
+  positions = on_device.table.narrow(0, 0, position_count);
+  on_device.query_offsets = on_device.table.const_data_ptr<int64_t>() + position_count;
+  on_device.key_offsets = on_device.query_offsets + queries->size() + 1;
+  on_device.sequence_of_query = on_device.key_offsets + keys->size() + 1;
+  on_device.slots = reinterpret_cast<const Slot*>(on_device.sequence_of_query + queries->rows());
 }
 
 const std::vector<CacheLookup::PageIndex>& CacheLookup::key_indices() const {
@@ -139,7 +170,7 @@ CacheLookup CacheSlots::extend(const LayoutPtr& labels) {
   for (const std::vector<int32_t>& page : users_) {
     lookup.page_sizes.push_back(std::ssize(page));
   }
-  lookup.positions = to_device(std::move(positions), labels->device());
+  lookup.send(std::move(positions));
   return lookup;
 }
 

@@ -26,6 +26,23 @@ class CacheLookup {
   std::vector<int64_t> page_sizes;
   at::Tensor positions;
 
+  // For the kernel of a GPU, and sent there in one piece. Null on the CPU.
+  struct OnDevice {
+    at::Tensor table;
+    const int64_t* query_offsets = nullptr;
+    const int64_t* key_offsets = nullptr;
+    const int64_t* sequence_of_query = nullptr;
+    const Slot* slots = nullptr;
+  };
+  OnDevice on_device;
+  // For cross-attention on a GPU with so many queries that packed attention is faster: the queries and the keys of all
+  // sequences of the memory. Otherwise null.
+  LayoutPtr all_queries;
+  LayoutPtr all_keys;
+
+  // A GPU takes more queries of one sequence than this by packed attention, where their keys lie side by side.
+  static constexpr int64_t kManyQueries = 32;
+
   // For the plain path: row rows[i] of a page belongs to row places[i] of the keys or of the queries.
   struct PageIndex {
     size_t page;
@@ -37,6 +54,11 @@ class CacheLookup {
   const std::vector<PageIndex>& query_indices() const;
 
  private:
+  friend class CacheSlots;
+
+  // Sets `positions` and `on_device`.
+  void send(std::vector<int64_t> query_positions);
+
   mutable std::vector<PageIndex> key_indices_;
   mutable std::vector<PageIndex> query_indices_;
 };

@@ -25,12 +25,12 @@ class KvCache {
 
  private:
   void add_page(at::Tensor page);
+  // An undefined result only stores the keys and values.
+  void run_kernel(const Qkv& qkv, const at::Tensor& result, const CacheLookup& lookup, const Attention& settings) const;
   at::Tensor fast_attend(const Qkv& qkv, const CacheLookup& lookup, const Attention& settings) const;
   at::Tensor plain_attend(const at::Tensor& q, const CacheLookup& lookup, const Attention& settings) const;
 
   std::vector<at::Tensor> pages_;
-  // The same for the kernels.
-  std::vector<kernels::Floats> page_addresses_;
 };
 
 }  // namespace rtrain::ops

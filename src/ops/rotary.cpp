@@ -5,8 +5,11 @@
 #include <ATen/ops/stack.h>
 
 #include "kernels/cpu/rotation.h"
+#include "ops/cuda_path.h"
 #include "ops/differentiable.h"
 #include "ops/paths.h"
+#include "ops/run_task.h"
+#include "ops/transfer.h"
 
 namespace rtrain::ops {
 namespace {
@@ -34,8 +37,12 @@ at::Tensor plain_rotate(const at::Tensor& x, const at::Tensor& positions, int64_
 at::Tensor fast_rotate(const at::Tensor& x, const at::Tensor& positions, const kernels::Rotation& rotation) {
   const auto turn = [rotation](const at::Tensor& from, const at::Tensor& row_positions, float direction) {
     at::Tensor to = from.new_empty(from.sizes());
-    kernels::rotate({rotation, from.size(2), row_positions.const_data_ptr<int64_t>(), direction,
-                     matrix_of(from.flatten(1)), matrix_of(to.flatten(1))});
+    const auto heads = [](const at::Tensor& y) {
+      return kernels::HeadRows{values_of(y), y.size(1) * y.size(2), y.size(2)};
+    };
+    kernels::RotationTask task = {rotation, from.size(2), row_positions.const_data_ptr<int64_t>(), direction};
+    task.parts[0] = {heads(from), heads(to), from.size(0), from.size(1), true};
+    run_task(task, from.device());
     return to;
   };
   const auto backward = [turn](const at::Tensor& gradient, const Tensors& saved) -> Tensors {
@@ -44,18 +51,31 @@ at::Tensor fast_rotate(const at::Tensor& x, const at::Tensor& positions, const k
   return differentiable({x}, [&]() -> ForwardResult { return {turn(x, positions, 1), {positions}, backward}; });
 }
 
+std::vector<at::Tensor> rotation_trial(const at::TensorOptions& options) {
+  const at::Tensor x = trial_input({3, 2, 20}, options, 1).requires_grad_();
+  const at::Tensor positions = to_device({1, 2, 7}, options.device());
+  at::Tensor turned = x;
+  for (const Rotary& rotary : {Rotary{10, true}, Rotary{8, false}, Rotary{5, false}}) {
+    turned = rotate(turned, positions, 8, rotary);
+  }
+  return with_gradients(turned, {x});
+}
+
+const CudaPath kRotationPath("rotary positions", &rotation_trial);
+
 }  // namespace
 
-kernels::Rotation Rotary::rotation(int64_t length) const {
-  return {rotary_table(*this, length, at::kCPU).const_data_ptr<float>(), pairs, interleaved};
+kernels::Rotation Rotary::rotation(int64_t length, at::Device device) const {
+  return {rotary_table(*this, length, device).const_data_ptr<float>(), pairs, interleaved};
 }
 
 at::Tensor rotate(const at::Tensor& x, const at::Tensor& positions, int64_t length, const Rotary& rotary) {
   TORCH_CHECK(x.dim() == 3 && x.size(0) == positions.numel() && rotary.pairs > 0 && 2 * rotary.pairs <= x.size(2),
               "cannot turn ", rotary.pairs, " pairs at ", positions.numel(), " positions in heads of shape ",
               x.sizes());
-  return takes_fast_path(x) ? fast_rotate(x.contiguous(), positions.contiguous(), rotary.rotation(length))
-                            : plain_rotate(x, positions, length, rotary);
+  return takes_fast_path(x) || kRotationPath.takes(x)
+             ? fast_rotate(x.contiguous(), positions.contiguous(), rotary.rotation(length, x.device()))
+             : plain_rotate(x, positions, length, rotary);
 }
 
 }  // namespace rtrain::ops

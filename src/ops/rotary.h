@@ -15,8 +15,8 @@ struct Rotary {
   bool interleaved = true;
   double base = kSinusoidBase;
 
-  // For the CPU's kernels, at positions below `length`.
-  kernels::Rotation rotation(int64_t length) const;
+  // For the kernels, at positions below `length`.
+  kernels::Rotation rotation(int64_t length, at::Device device) const;
 };
 
 // Turns the heads of x [rows, H, d]. `positions` is int64 [rows], each below `length`.

@@ -3,12 +3,14 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
-#include <ATen/ops/empty.h>
 
 #include <algorithm>
 #include <span>
 
+#include "kernels/cpu/top_k.h"
+#include "ops/cuda_path.h"
 #include "ops/paths.h"
+#include "ops/run_task.h"
 #include "ops/transfer.h"
 
 namespace rtrain::ops {
@@ -70,28 +72,63 @@ TopK plain_top_k(const at::Tensor& scores, int64_t k, bool with_log_sums) {
   return result;
 }
 
+// The results of the kernel in one tensor of 8-byte words, so that a single copy fetches them: the log-sums, if they
+// are asked for, and then the best labels.
+at::Tensor run_top_k(const at::Tensor& scores, int64_t k, bool with_log_sums) {
+  static_assert(sizeof(ScoredLabel) == sizeof(double));
+  const at::Tensor rows = with_contiguous_rows(scores);
+  const int64_t sums = with_log_sums ? rows.size(0) : 0;
+  at::Tensor results = rows.new_empty({sums + rows.size(0) * k}, at::kDouble);
+  auto* const words = results.mutable_data_ptr<double>();
+  kernels::TopKTask task = {matrix_of(rows), k, reinterpret_cast<ScoredLabel*>(words + sums),
+                            with_log_sums ? words : nullptr};
+  const at::Tensor work = rows.is_cpu() ? at::Tensor() : rows.new_empty({task.work_size()}, at::kLong);
+  task.work = work.defined() ? static_cast<uint64_t*>(work.mutable_data_ptr()) : nullptr;
+  run_task(task, rows.device());
+  return results;
+}
+
+// Two chunks. The inputs are the same on both paths, so equal scores must be settled alike.
+std::vector<at::Tensor> top_k_trial(const at::TensorOptions& options) {
+  const at::Tensor scores = trial_input({2, kernels::TopKTask::kChunkSize + 4001}, options, 1);
+  // Errors count relative to the result, so most of the log-sums is taken off.
+  return {best_labels(scores, 5), (log_sum_exp(scores) - 9).to(at::kFloat)};
+}
+
+const CudaPath kTopKPath("top k", &top_k_trial);
+
+bool has_top_k_kernel(const at::Tensor& scores) { return takes_fast_path(scores) || kTopKPath.takes(scores); }
+
 }  // namespace
 
 TopK top_k(const at::Tensor& scores, int64_t k, bool with_log_sums) {
   TORCH_INTERNAL_ASSERT(scores.dim() == 2 && k >= 1 && k <= scores.size(1));
-  if (!takes_fast_path(scores)) {
+  if (!has_top_k_kernel(scores)) {
     return plain_top_k(scores, k, with_log_sums);
   }
-  const int64_t rows = scores.size(0);
-  TopK result{std::vector<ScoredLabel>(rows * k), std::vector<double>(with_log_sums ? rows : 0)};
-  kernels::top_k(matrix_of(with_contiguous_rows(scores)), k, result.best.data(),
-                 with_log_sums ? result.log_sums.data() : nullptr);
-  return result;
+  const at::Tensor results = run_top_k(scores, k, with_log_sums).cpu();
+  const double* const log_sums = results.const_data_ptr<double>();
+  const int64_t sums = with_log_sums ? scores.size(0) : 0;
+  const auto* const best = reinterpret_cast<const ScoredLabel*>(log_sums + sums);
+  return {{best, best + scores.size(0) * k}, {log_sums, log_sums + sums}};
+}
+
+at::Tensor best_labels(const at::Tensor& scores, int64_t k) {
+  TORCH_INTERNAL_ASSERT(scores.dim() == 2 && k >= 1 && k <= scores.size(1));
+  if (has_top_k_kernel(scores)) {
+    return run_top_k(scores, k, false).view(at::kInt).view({-1, k, 2}).select(2, 1).to(at::kLong);
+  }
+  std::vector<int64_t> labels(scores.size(0) * k);
+  std::ranges::transform(plain_top_k(scores, k, false).best, labels.begin(), &ScoredLabel::label);
+  return to_device(std::move(labels), scores.device()).view({-1, k});
 }
 
 at::Tensor log_sum_exp(const at::Tensor& scores) {
-  if (!takes_fast_path(scores)) {
-    const at::Tensor largest = at_least_float32(scores.amax(1, true));
-    return (scores - largest).exp_().sum(1).to(at::kDouble).log_().add_(largest.squeeze(1));
+  if (has_top_k_kernel(scores)) {
+    return run_top_k(scores, 0, true);
   }
-  at::Tensor log_sums = at::empty({scores.size(0)}, at::kDouble);
-  kernels::top_k(matrix_of(with_contiguous_rows(scores)), 0, nullptr, log_sums.mutable_data_ptr<double>());
-  return log_sums;
+  const at::Tensor largest = at_least_float32(scores.amax(1, true));
+  return (scores - largest).exp_().sum(1).to(at::kDouble).log_().add_(largest.squeeze(1));
 }
 
 }  // namespace rtrain::ops

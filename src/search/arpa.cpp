@@ -192,20 +192,13 @@ std::optional<int32_t> ArpaModel::find_ngram(std::span<const int32_t> words) con
   return index;
 }
 
-void ArpaModel::score_all(std::span<const int32_t> history, std::span<float> scores) const {
-  std::ranges::transform(levels_[0], scores.begin(), &Ngram::score);
-  // Each longer context charges every word its back-off weight, then overrides the words that it has seen.
-  for (size_t length = 1; length <= history.size() && length < levels_.size(); ++length) {
-    const std::optional<int32_t> context = find_ngram(history.last(length));
-    if (!context) {
-      continue;
-    }
-    const float back_off = levels_[length - 1][*context].back_off;
-    for (float& score : scores) {
-      score += back_off;
-    }
-    for (const Ngram& ngram : std::ranges::equal_range(levels_[length], *context, {}, &Ngram::context)) {
-      scores[ngram.word] = ngram.score;
+void ArpaModel::append_contexts(std::span<const int32_t> history, std::vector<kernels::NgramContext>& contexts) const {
+  for (size_t length = 1; length < levels_.size(); ++length) {
+    kernels::NgramContext& context = contexts.emplace_back();
+    if (const auto index = length <= history.size() ? find_ngram(history.last(length)) : std::nullopt) {
+      const auto successors = std::ranges::equal_range(levels_[length], *index, {}, &Ngram::context);
+      context = {int32_t(successors.begin() - levels_[length].begin()), int32_t(successors.size()),
+                 levels_[length - 1][*index].back_off};
     }
   }
 }

@@ -1,8 +1,6 @@
-#include <algorithm>
-
 #include "base/log.h"
 #include "base/text.h"
-#include "ops/transfer.h"
+#include "ops/ngram_table.h"
 #include "search/arpa.h"
 #include "search/scorer.h"
 
@@ -18,18 +16,15 @@ struct LabelModel {
 
 class NgramScoring final : public Scoring {
  public:
-  NgramScoring(const LabelModel& model, const Scorer::Sources& sources)
-      : model_(model), device_(sources.device), histories_(sources.count, {*model.arpa.find("<s>")}) {}
+  NgramScoring(const LabelModel& model, ops::NgramTable& table, const Scorer::Sources& sources)
+      : model_(model), table_(table), device_(sources.device), histories_(sources.count, {*model.arpa.find("<s>")}) {}
 
   LabelScores scores(const std::vector<int64_t>& hypotheses) override {
-    const Array table(DType::float32, {std::ssize(hypotheses), std::ssize(model_.words)});
-    auto out = table.values<float>().begin();
-    std::vector<float> by_word(model_.arpa.size());
+    std::vector<kernels::NgramContext> contexts;
     for (const int64_t hypothesis : hypotheses) {
-      model_.arpa.score_all(histories_[hypothesis], by_word);
-      out = std::ranges::transform(model_.words, out, [&](int32_t word) { return by_word[word]; }).out;
+      model_.arpa.append_contexts(histories_[hypothesis], contexts);
     }
-    return {to_tensor(table, device_)};
+    return {table_.scores(contexts, std::ssize(hypotheses), device_)};
   }
 
   void extend(const Extensions& next) override {
@@ -61,6 +56,7 @@ class NgramScoring final : public Scoring {
   }
 
   const LabelModel& model_;
+  ops::NgramTable& table_;
   at::Device device_;
   // For each hypothesis, as many of its last words as the model can use.
   std::vector<std::vector<int32_t>> histories_;
@@ -78,8 +74,9 @@ class NgramScorer final : public Scorer {
   std::unique_ptr<Scoring> start(const Sources& sources, Context&) const override {
     if (!model_) {
       model_ = load();
+      table_.emplace(model_->arpa.levels(), model_->words);
     }
-    return std::make_unique<NgramScoring>(*model_, sources);
+    return std::make_unique<NgramScoring>(*model_, *table_, sources);
   }
 
  private:
@@ -113,6 +110,7 @@ class NgramScorer final : public Scorer {
   Alphabet alphabet_;
   // Read on first use: training neither waits for the file nor needs it to exist.
   mutable std::optional<LabelModel> model_;
+  mutable std::optional<ops::NgramTable> table_;
 };
 
 }  // namespace

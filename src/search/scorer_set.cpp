@@ -70,18 +70,16 @@ at::Tensor StepScores::unnormalized_sum() const {
 }
 
 Choices StepScores::best(int64_t k) const {
+  if (parts_.size() > 1 || weights_[0] <= 0) {
+    const at::Tensor labels = ops::best_labels(unnormalized_sum(), k);
+    return choose(at::arange(labels.size(0), labels.options()).unsqueeze(1), labels);
+  }
   // A single scorer ranks the labels as the sum does, and top_k then gives all that is needed of it.
-  const bool is_single = parts_.size() == 1 && weights_[0] > 0;
-  const LabelScores ranking = is_single ? parts_[0] : LabelScores{unnormalized_sum()};
+  const LabelScores& ranking = parts_[0];
   const ops::TopK top = ops::top_k(ranking.values, k, ranking.are_logits);
   const int64_t rows = ranking.values.size(0);
   std::vector<int32_t> labels(top.best.size());
   std::ranges::transform(top.best, labels.begin(), &ops::ScoredLabel::label);
-
-  if (!is_single) {
-    const at::Tensor columns = to_device({labels.begin(), labels.end()}, ranking.values.device()).view({rows, k});
-    return choose(at::arange(rows, columns.options()).unsqueeze(1), columns);
-  }
   std::vector<double> scores(labels.size());
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t choice = row * k; choice < (row + 1) * k; ++choice) {

@@ -7,6 +7,7 @@
 #include <numbers>
 
 #include "formats/output_file.h"
+#include "ops/ngram_table.h"
 #include "support/scratch_folder.h"
 
 namespace rtrain {
@@ -47,9 +48,10 @@ double score(const ArpaModel& model, const std::vector<std::string>& history, co
   for (const std::string& text : history) {
     ids.push_back(model.find(text).value());
   }
-  std::vector<float> scores(model.size());
-  model.score_all(ids, scores);
-  return scores.at(model.find(word).value()) / std::numbers::ln10;
+  std::vector<kernels::NgramContext> contexts;
+  model.append_contexts(ids, contexts);
+  ops::NgramTable table(model.levels(), {model.find(word).value()});
+  return table.scores(contexts, 1, at::kCPU).item<double>() / std::numbers::ln10;
 }
 
 std::string replaced(std::string text, const std::string& old, const std::string& with) {

@@ -387,6 +387,15 @@ void attend(const AttentionTask& task, const AttentionRows& rows) {
   });
 }
 
+void run(const CachedAttentionTask& task) {
+  if (task.rows.k.values) {
+    append_to_cache(task.attention, task.rows);
+  }
+  if (task.rows.result.values) {
+    attend(task.attention, task.rows);
+  }
+}
+
 void attend_backward(const AttentionTask& task, const AttentionRows& rows, const AttentionRows& gradients,
                      const PositionGradients& position_gradients) {
   const HeadQueue queue(task.sequences, task.kv_heads,

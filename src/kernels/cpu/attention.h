@@ -17,4 +17,6 @@ void attend_backward(const AttentionTask& task, const AttentionRows& rows, const
 // sequence.
 void append_to_cache(const AttentionTask& task, const AttentionRows& rows);
 
+void run(const CachedAttentionTask& task);
+
 }  // namespace rtrain::kernels

@@ -28,6 +28,6 @@ inline void turn(const Rotation& rotation, int64_t position, float* __restrict h
   }
 }
 
-void rotate(const RotationTask& task);
+void run(const RotationTask& task);
 
 }  // namespace rtrain::kernels

@@ -165,12 +165,13 @@ const float* row_in_float32(Floats row, int64_t size, Scratch& scratch) {
 
 }  // namespace
 
-void top_k(Matrix scores, int64_t k, ScoredLabel* best, double* log_sums) {
+void run(const TopKTask& task) {
+  const Matrix& scores = task.scores;
   parallel_for(scores.rows, rows_per_task(scores.columns), [&](int64_t begin, int64_t end) {
     Scratch scratch;
     for (int64_t row = begin; row < end; ++row) {
-      top_k_of_row(row_in_float32(scores[row], scores.columns, scratch), scores.columns, k, best + row * k,
-                   log_sums != nullptr ? log_sums + row : nullptr);
+      top_k_of_row(row_in_float32(scores[row], scores.columns, scratch), scores.columns, task.k,
+                   task.best + row * task.k, task.log_sums != nullptr ? task.log_sums + row : nullptr);
     }
   });
 }

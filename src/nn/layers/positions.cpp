@@ -2,7 +2,6 @@
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
-#include <ATen/ops/cat.h>
 
 #include <algorithm>
 #include <cmath>
@@ -54,7 +53,8 @@ at::Tensor AbsolutePositions::add_to(const at::Tensor& x, const at::Tensor& posi
         longest, learned_->shape[0], path());
   }
   const ops::Frequencies frequencies = {.count = dim_ / 2, .divisor = std::max<int64_t>(dim_ / 2 - 1, 1)};
-  const at::Tensor& table = learned_ != nullptr ? learned_->value : ops::sinusoids(frequencies, longest, x.device());
+  const at::Tensor& table =
+      learned_ != nullptr ? learned_->value : ops::sinusoids(frequencies, longest, x.device(), x.scalar_type());
   return table.index_select(0, positions).to(x.scalar_type()).add_(x, scale);
 }
 
@@ -160,7 +160,7 @@ RelativePositions::RelativePositions(const Options& options, int64_t dim, int64_
 
 ops::RelativePositions RelativePositions::for_sequences(const Layout& layout, Context& context) const {
   const int64_t longest = std::max<int64_t>(layout.max_length(), 1);
-  const at::Tensor code = dropout_(codes(longest, layout.device()).to(context.compute_type), context);
+  const at::Tensor code = dropout_(codes(longest, layout.device(), context.compute_type), context);
 
   ops::RelativePositions result = {.table = linear_pos_ != nullptr ? linear_pos_->forward(code, context) : code};
   if (bias_u_ != nullptr) {
@@ -170,17 +170,11 @@ ops::RelativePositions RelativePositions::for_sequences(const Layout& layout, Co
   return result;
 }
 
-at::Tensor RelativePositions::codes(int64_t longest, at::Device device) const {
+at::Tensor RelativePositions::codes(int64_t longest, at::Device device, at::ScalarType type) const {
   if (learned_ != nullptr) {
-    return learned_->rows_for(at::arange(1 - longest, longest, at::TensorOptions(device).dtype(at::kLong)));
+    return learned_->rows_for(at::arange(1 - longest, longest, at::TensorOptions(device).dtype(at::kLong))).to(type);
   }
-  const int64_t half = code_dim_ / 2;
-  const ops::Frequencies frequencies = {.count = half, .divisor = half};
-  const at::Tensor& table = ops::sinusoids(frequencies, longest, device);
-  // A negative distance has the same cosines as the positive one, and the opposite sines.
-  const at::Tensor negative = table.narrow(0, 1, longest - 1).flip(0);
-  negative.narrow(1, 0, half).neg_();
-  return at::cat({negative, table.narrow(0, 0, longest)});
+  return ops::signed_sinusoids({.count = code_dim_ / 2, .divisor = code_dim_ / 2}, longest, device, type);
 }
 
 }  // namespace rtrain

@@ -71,7 +71,7 @@ class RelativePositions final : public Module {
   class LearnedCodes;
 
   // A row for each distance from 1 - longest to longest - 1.
-  at::Tensor codes(int64_t longest, at::Device device) const;
+  at::Tensor codes(int64_t longest, at::Device device, at::ScalarType type) const;
 
   int64_t code_dim_;
   Dropout dropout_;
