@@ -55,11 +55,12 @@ function(rtrain_unity target)
   target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 endfunction()
 
-add_compile_options(-Wall -Wextra $<$<BOOL:${RTRAIN_WERROR}>:-Werror>)
+set(cxx_options -Wall -Wextra $<$<BOOL:${RTRAIN_WERROR}>:-Werror>)
 if(RTRAIN_SANITIZE)
-  add_compile_options(-fsanitize=${RTRAIN_SANITIZE} -fno-omit-frame-pointer -g1)
+  list(APPEND cxx_options -fsanitize=${RTRAIN_SANITIZE} -fno-omit-frame-pointer -g1)
   add_link_options(-fsanitize=${RTRAIN_SANITIZE})
 endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${cxx_options}>")
 
 # First of all libraries: pip's libtorch.so exports parts of std::filesystem, among them a remove_all that crashes.
 add_link_options(LINKER:--push-state,--no-as-needed,-lstdc++,--pop-state)

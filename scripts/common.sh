@@ -44,7 +44,7 @@ run_conda() {
 
 packages_in() { sed -n 's/^  - //p' "$root/$1"; }
 
-# make_environment PREFIX PACKAGES (one a line): does nothing if PREFIX was made from the same list.
+# make_environment PREFIX PACKAGES (one a line) [OPTION...]: does nothing if PREFIX was made from the same list.
 make_environment() {
   local prefix=$1 record=$1/rtrain-packages.txt wanted=$1$'\n'$2 packages
   if [[ -f $record && $(<"$record") == "$wanted" ]]; then
@@ -55,7 +55,8 @@ make_environment() {
   say "Making the environment $prefix"
   mapfile -t packages <<<"$2"
   rm -rf "$prefix"
-  run_conda create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "${packages[@]}" >&2
+  run_conda create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "${@:3}" \
+    "${packages[@]}" >&2
   printf '%s\n' "$wanted" >"$record"
 }
 
@@ -80,7 +81,7 @@ torch_variant() {
 # make_build_environment PREFIX: environment.yml with the LibTorch that suits this machine.
 make_build_environment() {
   local packages
-  # LibTorch's CMake package insists on these, though rtrain has no CUDA source of its own.
+  # nvcc, and the libraries that LibTorch's CMake package insists on.
   local toolkit=(cuda-nvcc-impl cuda-cudart-dev cuda-driver-dev cuda-nvrtc-dev cuda-nvtx-dev
     libcublas-dev libcufft-dev libcurand-dev libcusolver-dev libcusparse-dev)
   packages=$(packages_in environment.yml)
@@ -131,7 +132,7 @@ configure() {
     if [[ -x $environment/bin/nvcc ]]; then
       arguments+=(-DCMAKE_CUDA_COMPILER="$environment/bin/nvcc" -DCMAKE_CUDA_HOST_COMPILER="$environment/bin/g++"
         -DCUDA_TOOLKIT_ROOT_DIR="$environment/targets/x86_64-linux" -DCUDA_NVCC_EXECUTABLE="$environment/bin/nvcc"
-        -DTORCH_CUDA_ARCH_LIST=8.0)
+        -DCMAKE_CUDA_COMPILER_LAUNCHER="$environment/bin/ccache" -DTORCH_CUDA_ARCH_LIST=8.0)
     else
       # The tests build with this, so they can reuse what is compiled here.
       arguments+=(-DRTRAIN_WERROR=ON)

@@ -75,15 +75,15 @@ foreach(folder graph nn search distributed optim checkpoint runtime diagnostics 
   target_precompile_headers(rtrain_${folder} REUSE_FROM rtrain_ops)
 endforeach()
 
-# LibTorch's header for Gloo includes five of Gloo's own, which most packages leave out. -idirafter prefers real ones.
-foreach(header algorithm common/error context rendezvous/store transport/device)
-  file(CONFIGURE OUTPUT stand_ins/gloo/${header}.h CONTENT "#include \"distributed/gloo_stand_in.h\"\n")
-endforeach()
+include(distributed/gloo_headers.cmake)
 set_source_files_properties(distributed/process_groups.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
-                            COMPILE_OPTIONS -idirafter${CMAKE_CURRENT_BINARY_DIR}/stand_ins)
+                            COMPILE_OPTIONS -idirafter${gloo_headers})
 
 if(TARGET torch_cuda)
-  set_source_files_properties(ops/graph_capture.cpp PROPERTIES COMPILE_DEFINITIONS RTRAIN_HAS_CUDA SKIP_PRECOMPILE_HEADERS ON)
+  add_subdirectory(kernels/cuda)
+  target_link_libraries(rtrain_ops INTERFACE rtrain_cuda_kernels $<TARGET_OBJECTS:rtrain_cuda_kernels> CUDA::cudart)
+  set_source_files_properties(ops/cuda_path.cpp ops/graph_capture.cpp PROPERTIES
+                              COMPILE_DEFINITIONS RTRAIN_HAS_CUDA SKIP_PRECOMPILE_HEADERS ON)
   # A LibTorch with NCCL defines USE_C10D_NCCL. The matching nccl.h is in conda's prefix, or in a wheel beside pip's torch.
   find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${TORCH_INSTALL_PREFIX}/../nvidia/nccl/include ${TORCH_INSTALL_PREFIX}/include)
   if(NCCL_INCLUDE_DIR)

@@ -13,11 +13,19 @@ namespace rtrain::kernels::cuda {
 struct Grid {
   dim3 blocks;
   dim3 threads;
-  // The size of the kernel's `extern __shared__` array.
+  // The size of dynamic_shared(), up to 48 KiB.
   size_t shared_bytes = 0;
 };
 
-// The one way in which kernels start. `name` is for the error message. A grid without blocks does nothing.
+extern __shared__ __align__(16) unsigned char dynamic_shared_memory[];
+
+// The block's Grid::shared_bytes of shared memory.
+template <typename T>
+__device__ T* dynamic_shared() {
+  return reinterpret_cast<T*>(dynamic_shared_memory);
+}
+
+// The one way in which kernels start. `name` is for errors and logs. A grid without blocks does nothing.
 template <typename... Parameters, typename... Arguments>
 void launch(const char* name, void (*kernel)(Parameters...), const Grid& grid, CudaStream stream,
             const Arguments&... arguments) {
