@@ -12,6 +12,10 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 RTRAIN = str(Path(os.environ.get("RTRAIN", ROOT / "build/rtrain")).resolve())
+ON_STAND_IN = RTRAIN.endswith("-stand-in")
+# The device of the tests that are marked `device`, which `device: auto` then finds. Without one they run on the CPU.
+DEVICE = os.environ.get("RTRAIN_TEST_DEVICE", "cuda" if ON_STAND_IN else None)
+ON_GPU = DEVICE not in (None, "cpu")
 WORDS = ["</s>", *"abcdefghijk"]
 
 # A language model with dropout and batch norm, so that random streams and running statistics matter.
@@ -67,7 +71,8 @@ class Project:
         command += [*map(str, args), *(word for value in sets for word in ("--set", value))]
         options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **popen}
         # Only the CPU repeats a run bit for bit.
-        environment = {**os.environ, "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", **(env or {})}
+        hidden = {} if ON_GPU else {"CUDA_VISIBLE_DEVICES": ""}
+        environment = {**os.environ, "OMP_NUM_THREADS": "1", **hidden, **(env or {})}
         return subprocess.Popen(command, cwd=self.folder, env=environment, encoding="utf-8", **options)
 
     def run(self, *args, status=0, stdin="", **options):
@@ -95,6 +100,15 @@ class Project:
         return [{**json.loads(file.read_text()), "folder": file.parent} for file in files]
 
 
+def gpu_memory_cap(megabytes):
+    """Options of Project.run that leave the GPU so much memory."""
+    if ON_STAND_IN:
+        return {"env": {"RTRAIN_STAND_IN_MEMORY": str(megabytes << 20)}}
+    query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
+    total = int(subprocess.run(query, capture_output=True, text=True, check=True).stdout.split()[0])
+    return {"env": {"PYTORCH_CUDA_ALLOC_CONF": f"per_process_memory_fraction:{megabytes / total:.6f}"}}
+
+
 def wait_until(condition, process):
     deadline = time.monotonic() + 600
     while not condition():
@@ -102,6 +116,12 @@ def wait_until(condition, process):
             process.kill()
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.002)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.name.startswith("test_cuda") and not DEVICE:
+            item.add_marker(pytest.mark.skip(reason="this needs rtrain-stand-in or RTRAIN_TEST_DEVICE"))
 
 
 @pytest.fixture

@@ -7,6 +7,8 @@ import signal
 import pytest
 from conftest import sentences, wait_until
 
+pytestmark = pytest.mark.device
+
 FRAMES = """
 network:
   hidden: {class: linear, from: data, out_dim: 4}

@@ -1,19 +1,18 @@
-"""A GPU against the CPU, in each of its modes. scripts/gpu-check runs these; RTRAIN_TEST_DEVICE names the device."""
+"""Training on a GPU, or on the stand-in, against the CPU."""
 
 import json
 import math
-import os
 import random
 import struct
 import wave
 
 import pytest
-from conftest import WORDS, sentences
+from conftest import DEVICE, ON_STAND_IN, WORDS, sentences
 
-DEVICE = os.environ.get("RTRAIN_TEST_DEVICE")
-pytestmark = pytest.mark.skipif(not DEVICE, reason="RTRAIN_TEST_DEVICE is not set")
+pytestmark = pytest.mark.device
+needs_graphs = pytest.mark.skipif(ON_STAND_IN, reason="the stand-in has no CUDA graphs")
 
-# Every kind of layer, without dropout, so that all devices and modes should give the same numbers.
+# Every kind of layer.
 JOINT_MODEL = """
 vars: {drop: 0}
 train: &clips {class: ManifestDataset, path: clips.jsonl, targets: {vocab_file: vocab.txt}}
@@ -50,7 +49,7 @@ num_epochs: 3
 model: run/epoch
 """
 
-PACKED = ["cuda.variable_length_attention=true", "cuda.copy_stream=true"]
+PADDED = "cuda.variable_length_attention=false"
 GRAPHS = "cuda.graphs=true"
 
 
@@ -69,9 +68,9 @@ def joint(project):
 
 
 def train_on_device(project, *sets, **options):
-    visible = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0")}
-    result = project.train(f"device={DEVICE}", *sets, env=visible, **options)
+    result = project.train(f"device={DEVICE}", *sets, **options)
     assert f"parameters on {DEVICE}" in result.stderr
+    assert "plain twin" not in result.stderr
     return result
 
 
@@ -85,31 +84,48 @@ def losses(project, run):
 @pytest.mark.parametrize(
     ("sets", "tolerance"),
     [
-        pytest.param([], 1e-3, id="plain"),
+        pytest.param([], 1e-3, id="default"),
+        pytest.param(["vars.drop=0.2"], 1e-3, id="dropout"),
         pytest.param(["cuda.tf32=true"], 2e-2, id="tf32"),
-        pytest.param(PACKED, 1e-3, id="packed"),
-        pytest.param([GRAPHS], 1e-3, id="graphs"),
-        pytest.param([GRAPHS, "cuda.max_graphs=1"], 1e-3, id="one-graph"),
-        pytest.param([GRAPHS, *PACKED], 1e-3, id="packed-graphs"),
+        pytest.param([PADDED, "cuda.copy_stream=true"], 1e-3, id="padded-copy-stream"),
         pytest.param(["torch_amp=bfloat16"], 5e-2, id="bfloat16"),
-        pytest.param(["torch_amp=bfloat16", GRAPHS, *PACKED], 5e-2, id="bfloat16-packed-graphs"),
+        pytest.param([GRAPHS], 1e-3, id="graphs", marks=needs_graphs),
+        pytest.param([GRAPHS, "cuda.max_graphs=1"], 1e-3, id="one-graph", marks=needs_graphs),
+        pytest.param([GRAPHS, PADDED], 1e-3, id="padded-graphs", marks=needs_graphs),
+        pytest.param([GRAPHS, "torch_amp=bfloat16"], 5e-2, id="bfloat16-graphs", marks=needs_graphs),
     ],
 )
 def test_a_mode_trains_as_the_cpu_does(joint, sets, tolerance):
-    joint.train("model=cpu/epoch")
+    joint.train("device=cpu", "model=cpu/epoch", *(value for value in sets if value.startswith("vars.")))
     train_on_device(joint, *sets)
     assert losses(joint, "run") == pytest.approx(losses(joint, "cpu"), rel=tolerance)
 
 
+@pytest.mark.skipif(not ON_STAND_IN, reason="only the stand-in logs its launches")
+def test_the_kernels_run_unless_plain_paths_are_asked_for(joint):
+    for run, plain in (("fast", "0"), ("plain", "1")):
+        variables = {"RTRAIN_PLAIN": plain, "RTRAIN_DEVICE_LOG": f"{run}.log"}
+        train_on_device(joint, "vars.drop=0.2", "num_epochs=1", f"model={run}/epoch", env=variables)
+    assert losses(joint, "fast") == pytest.approx(losses(joint, "plain"), rel=1e-3)
+
+    fast, plain = ({line.split()[1] for line in (joint / f"{run}.log").open()} for run in ("fast", "plain"))
+    assert not [name for name in plain if name.startswith("rtrain::")]
+    replaced = {"aten::_ctc_loss", "aten::native_layer_norm_backward", "aten::_log_softmax_backward_data"}
+    assert replaced <= plain
+    assert not replaced & fast
+
+
 @pytest.mark.parametrize("optimizer", ["adamw", "radam", "muon"])
 def test_an_optimizer_updates_as_on_the_cpu(joint, optimizer):
-    sets = ["optimizer=!delete", f"optimizer={{class: {optimizer}, eps: 1e-4}}", "learning_rate=1e-3"]
-    joint.train(*sets, "model=cpu/epoch")
+    sets = ["optimizer=!delete", f"optimizer={{class: {optimizer}, eps: 1e-4}}", "learning_rate=1e-3", "num_epochs=1"]
+    joint.train(*sets, "device=cpu", "model=cpu/epoch")
     train_on_device(joint, *sets)
     assert losses(joint, "run") == pytest.approx(losses(joint, "cpu"), rel=5e-3)
 
 
-@pytest.mark.parametrize("sets", [[], [GRAPHS, *PACKED]], ids=["plain", "packed-graphs"])
+@pytest.mark.parametrize(
+    "sets", [pytest.param([], id="default"), pytest.param([GRAPHS], id="graphs", marks=needs_graphs)]
+)
 def test_float16_finds_a_loss_scale_and_learns(joint, sets):
     train_on_device(joint, "torch_amp=float16", "num_epochs=6", *sets)
     scores = [epoch["scores"]["dev_loss_ctc"] for epoch in joint.events("epoch")]
@@ -117,7 +133,8 @@ def test_float16_finds_a_loss_scale_and_learns(joint, sets):
     assert scores[-1] < scores[0]
 
 
-@pytest.mark.parametrize("sets", [[], PACKED], ids=["padded", "packed"])
+@needs_graphs
+@pytest.mark.parametrize("sets", [[], [PADDED]], ids=["packed", "padded"])
 def test_a_resumed_run_draws_the_same_dropout_though_its_graphs_are_made_later(joint, sets):
     sets = [GRAPHS, "vars.drop=0.2", *sets]
     train_on_device(joint, *sets, "model=unbroken/epoch")

@@ -11,18 +11,20 @@ import time
 from pathlib import Path
 
 import pytest
-from conftest import RTRAIN, sentences
+from conftest import ON_GPU, RTRAIN, gpu_memory_cap, sentences
 
 pytestmark = pytest.mark.skipif("RTRAIN_SANITIZE" in os.environ, reason="sanitizers cannot run under a memory cap")
 
 
 def size_of_libraries():
-    listing = subprocess.run(["ldd", RTRAIN], capture_output=True, text=True, check=True).stdout
+    listing = subprocess.run(["ldd", RTRAIN.removesuffix("-stand-in")], capture_output=True, text=True, check=True).stdout
     return sum(map(os.path.getsize, re.findall(r"=> (/.*) \(0x", listing)))
 
 
 # A CUDA LibTorch alone maps several gigabytes.
 CAP = [f"--as={size_of_libraries() + (1500 << 20)}"]
+# What keeps a batch from fitting.
+TIGHT = gpu_memory_cap(1200) if ON_GPU else {"limits": CAP}
 
 # Each frame takes 1 MB in `wide`, and the model is tiny.
 HUNGRY = """
@@ -58,32 +60,35 @@ def logits(result):
     return {line["seq_tag"]: [x for frame in line["logits"] for x in frame] for line in lines}
 
 
+@pytest.mark.device
 def test_a_batch_that_does_not_fit_is_split_with_the_same_results(hungry):
     assert "splitting" not in hungry.train("model=whole/epoch").stderr
-    assert "splitting" in hungry.train(limits=CAP).stderr
+    assert "splitting" in hungry.train(**TIGHT).stderr
     (whole,), (split,) = hungry.events("step", "whole"), hungry.events("step")
     assert split["losses"] == pytest.approx(whole["losses"], rel=1e-5)
     assert split["grad_norm"] == pytest.approx(whole["grad_norm"], rel=1e-4)
     assert hungry.events("epoch")[0]["scores"] == pytest.approx(hungry.events("epoch", "whole")[0]["scores"], rel=1e-5)
 
-    capped = hungry.run("forward", "config.yaml", limits=CAP)
+    capped = hungry.run("forward", "config.yaml", **TIGHT)
     assert "splitting" in capped.stderr
     expected = logits(hungry.run("forward", "config.yaml", sets=["model=whole/epoch", "max_seqs=1"]))
     assert list(logits(capped)) == list(expected)
     for tag, values in logits(capped).items():
         assert values == pytest.approx(expected[tag], abs=1e-5)
-    assert "splitting" in hungry.run("eval", "config.yaml", limits=CAP).stderr
-    refused = hungry.run("forward", "config.yaml", sets=["forward_auto_split_batch_on_oom=false"], limits=CAP, status=1)
+    assert "splitting" in hungry.run("eval", "config.yaml", **TIGHT).stderr
+    refused = hungry.run("forward", "config.yaml", sets=["forward_auto_split_batch_on_oom=false"], status=1, **TIGHT)
     assert "out of memory" in refused.stderr
 
 
+@pytest.mark.device
 def test_splitting_can_be_turned_off(hungry):
-    assert "out of memory" in hungry.train("train_auto_split_batch_on_oom=false", limits=CAP, status=1).stderr
+    assert "out of memory" in hungry.train("train_auto_split_batch_on_oom=false", status=1, **TIGHT).stderr
 
 
+@pytest.mark.device
 def test_a_sequence_that_cannot_fit_is_named(hungry):
     hungry.write("train.txt", "a b\n" + "c " * 3000 + "\nd\n")
-    assert "'line-1' (lengths: data 3000) does not fit" in hungry.train(limits=CAP, status=1).stderr
+    assert "'line-1' (lengths: data 3000) does not fit" in hungry.train(status=1, **TIGHT).stderr
     (report,) = hungry.crash_reports()
     assert (report["culprit_seq_tags"], report["node"]) == (["line-1"], "wide")
 

@@ -6,6 +6,8 @@ import shlex
 
 import pytest
 
+pytestmark = pytest.mark.device
+
 SEARCH = """
 dev: {class: LmDataset, corpus_file: dev.txt, orth_vocab: {vocab_file: vocab.txt, bos_label: 0, eos_label: 0}}
 network:
