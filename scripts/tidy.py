@@ -16,6 +16,8 @@ from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+STAND_IN = ROOT / "tests/stand_in"
+INCLUDE_FOLDERS = (ROOT / "src", ROOT / "tests", STAND_IN / "emulator/include")
 PASSED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rtrain/tidy-passed"
 
 # Parsing these takes most of a file's time. A file gets only those precompiled that it includes anyway, so that a
@@ -47,16 +49,16 @@ def clang_headers() -> Path:
 
 
 def clang_flags(command: str) -> list[str]:
-    """One word for each flag. Drops the files, the optimization level and the warnings, which are GCC's business."""
+    """One word for each flag. Drops the files, and what is GCC's business: optimization, warnings and sanitizers."""
     compiler, *words = shlex.split(command)
     flags = []
     remaining = iter(words)
     for word in remaining:
-        if word in ("-o", "-c"):
+        if word in ("-o", "-c", "-x"):
             next(remaining)
         elif word == "-isystem":
             flags.append(word + next(remaining))
-        elif not word.startswith(("-W", "-O")):
+        elif not word.startswith(("-W", "-O", "-fsanitize", "-fno-sanitize")):
             flags.append(word)
     return [*flags, "-w", *system_include_flags(compiler)]
 
@@ -68,8 +70,8 @@ def text_of(file: Path) -> str:
 
 @cache
 def direct_includes(file: Path) -> list[Path]:
-    names = re.findall(r'^\s*#\s*include "(.+?)"', text_of(file), re.MULTILINE)
-    candidates = (folder / name for name in names for folder in (file.parent, ROOT / "src", ROOT / "tests"))
+    names = re.findall(r'^\s*#\s*include ["<](.+?)[">]', text_of(file), re.MULTILINE)
+    candidates = (folder / name for name in names for folder in (file.parent, *INCLUDE_FOLDERS))
     return [candidate.resolve() for candidate in candidates if candidate.is_file()]
 
 
@@ -100,7 +102,7 @@ class Job:
         return PASSED / hashlib.sha256((tools + command + self.text()).encode()).hexdigest()
 
     def run(self, stamp: Path) -> bool:
-        command = ["clang-tidy", "--quiet", str(self.source), "--", *self.flags, *self.precompiled]
+        command = ["clang-tidy", "--quiet", str(self.source), "--", "-xc++", *self.flags, *self.precompiled]
         done = subprocess.run(command, check=False, text=True, capture_output=True)
         if done.returncode == 0:
             stamp.touch()
@@ -110,10 +112,15 @@ class Job:
 
 
 def select_jobs(build: Path, files: set[Path]) -> list[Job]:
-    """A header is checked through the files that include it."""
+    """A header is checked through the files that include it, and a kernel as the emulator's build compiles it.
+
+    With a LibTorch for CUDA there is no such build, so the kernels and the stand-in are left out.
+    """
     entries = json.loads((build / "compile_commands.json").read_text("utf-8"))
-    commands = {Path(entry["file"]).resolve(): entry["command"] for entry in entries if entry["file"].endswith(".cpp")}
-    if unbuilt := sorted(str(file) for file in files - commands.keys() if file.suffix == ".cpp"):
+    by_gcc = [entry for entry in entries if Path(shlex.split(entry["command"])[0]).name == "g++"]
+    commands = {Path(entry["file"]).resolve(): entry["command"] for entry in by_gcc}
+    sources = {file for file in files if file.suffix == ".cpp" and not file.is_relative_to(STAND_IN)}
+    if unbuilt := sorted(map(str, sources - commands.keys())):
         sys.exit(f"no target builds {', '.join(unbuilt)}")
     return [Job(source, clang_flags(command)) for source, command in commands.items() if with_includes(source) & files]
 

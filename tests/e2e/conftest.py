@@ -14,7 +14,7 @@ ROOT = Path(__file__).resolve().parents[2]
 RTRAIN = str(Path(os.environ.get("RTRAIN", ROOT / "build/rtrain")).resolve())
 ON_STAND_IN = RTRAIN.endswith("-stand-in")
 # The device of the tests that are marked `device`, which `device: auto` then finds. Without one they run on the CPU.
-DEVICE = os.environ.get("RTRAIN_TEST_DEVICE", "cuda" if ON_STAND_IN else None)
+DEVICE = "cuda" if ON_STAND_IN else os.environ.get("RTRAIN_TEST_DEVICE")
 ON_GPU = DEVICE not in (None, "cpu")
 WORDS = ["</s>", *"abcdefghijk"]
 

@@ -10,7 +10,8 @@ pytestmark = pytest.mark.device
 
 # Three models that learn to copy their input: a decoder, CTC, and a language model that cannot see it.
 MODELS = """
-train: {class: LmDataset, corpus_file: train.txt, orth_vocab: &words {vocab_file: vocab.txt, bos_label: 0, eos_label: 0}}
+train: {class: LmDataset, corpus_file: train.txt,
+        orth_vocab: &words {vocab_file: vocab.txt, bos_label: 0, eos_label: 0}}
 dev: {class: LmDataset, corpus_file: dev.txt, orth_vocab: *words}
 network:
   longer:   {class: pad, from: data, padding: [2, 2]}
@@ -106,8 +107,6 @@ def test_a_search_finds_what_the_cpu_does(models, name):
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_a_beam_in_16_bits_scores_its_best_as_the_cpu_does(models, dtype):
     search = SEARCHES["beam-with-scorers"]
-    found, expected = (
-        hypotheses(models, search, f"device={DEVICE}", f"torch_amp={dtype}"),
-        hypotheses(models, search, "device=cpu"),
-    )
+    found = hypotheses(models, search, f"device={DEVICE}", f"torch_amp={dtype}")
+    expected = hypotheses(models, search, "device=cpu")
     assert [best["score"] for best in found[::3]] == pytest.approx([best["score"] for best in expected[::3]], abs=0.1)

@@ -17,7 +17,8 @@ pytestmark = pytest.mark.skipif("RTRAIN_SANITIZE" in os.environ, reason="sanitiz
 
 
 def size_of_libraries():
-    listing = subprocess.run(["ldd", RTRAIN.removesuffix("-stand-in")], capture_output=True, text=True, check=True).stdout
+    executable = RTRAIN.removesuffix("-stand-in")
+    listing = subprocess.run(["ldd", executable], capture_output=True, text=True, check=True).stdout
     return sum(map(os.path.getsize, re.findall(r"=> (/.*) \(0x", listing)))
 
 

@@ -11,7 +11,7 @@ ORDER = [*WITHOUT_LIBTORCH, *WITH_LIBTORCH, "inference", "training", "cli"]
 
 def includes():
     """The folder, the file and the included name, for every #include."""
-    for file in sorted([*SOURCES.rglob("*.h"), *SOURCES.rglob("*.cpp")]):
+    for file in sorted(file for file in SOURCES.rglob("*") if file.suffix in (".h", ".cpp", ".cuh", ".cu")):
         name = file.relative_to(SOURCES)
         for included in re.findall(r'^#\s*include ["<](.+?)[">]', file.read_text("utf-8"), re.MULTILINE):
             yield name.parts[0], str(name), included
