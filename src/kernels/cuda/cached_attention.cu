@@ -83,7 +83,8 @@ class CachedQuery {
 
   // No thread of this launch reads these slots: they all take the new keys from the projections.
   __device__ __forceinline__ void store_own_key() const {
-    if (!exists() || !task_.rows.k.values || threadIdx.y != 0 || blockIdx.y != kv_head_ * group_size(task_)) {
+    if (!exists() || !task_.rows.k.values || threadIdx.y != 0 ||
+        static_cast<int>(blockIdx.y) != kv_head_ * group_size(task_)) {
       return;
     }
     const HeadShare<Packs> key = new_key(position_);
