@@ -1,209 +1,112 @@
-"""The workloads as one writes them in plain PyTorch: padded batches, autocast, fused attention and a fused optimizer.
+"""Times a workload in PyTorch, with autocast and a fused optimizer, eager or with torch.compile.
 
 usage: python -m gpu.baseline DEVICE PRECISION [TASK_FILE]
 
-Prints the timing of the task's last epoch, or without a task the speed of one large matrix product. The batches wait on
-the device, so loading them costs nothing here.
+Without a task it prints the speeds of one large matrix product and of one large copy. A task's batches wait on the
+device, so loading them costs nothing here, and a step in which PyTorch compiles counts as warm-up.
 """
 
 import json
-import math
 import resource
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import nn
+from torch._dynamo.utils import counters
 
-from .workloads import Pair, Size
+from .torch_models import MODELS, Batch, Conformer, Gpt, make_batch
+from .torch_search import BeamSearch
+from .workloads import Size
 
-EPOCHS = 3
-HEADS = 8
-DROPOUT = 0.1
-IGNORED = -100
-
-
-@dataclass
-class Batch:
-    inputs: Tensor
-    targets: Tensor
-    # On the host, which LSTM and CTC want, and on the device.
-    input_lengths: Tensor
-    target_lengths: Tensor
-    input_lengths_on_device: Tensor
-
-    def previous_labels(self) -> Tensor:
-        return functional.pad(self.targets.clamp_min(0), (1, 0), value=1)[:, :-1]
+Step = Callable[[Batch], object]
 
 
-def padding_of(lengths: Tensor, longest: int) -> Tensor:
-    return torch.arange(longest, device=lengths.device) >= lengths[:, None]
+def now(device: str) -> float:
+    torch.get_device_module(device).synchronize()
+    return time.perf_counter()
 
 
-def sinusoids(positions: Tensor, width: int) -> Tensor:
-    angles = positions[:, None] * 1e4 ** -torch.linspace(0, 1, width // 2, device=positions.device)
-    return torch.cat([angles.sin(), angles.cos()], 1)
-
-
-class Transformer(nn.Module):
-    def __init__(self, size: Size) -> None:
-        super().__init__()
-        self.source, self.target = nn.Embedding(size.labels, size.width), nn.Embedding(size.labels, size.width)
-        for embedding in (self.source, self.target):
-            nn.init.xavier_uniform_(embedding.weight)
-        self.layers = nn.Transformer(
-            size.width, HEADS, size.layers, size.layers, 4 * size.width, DROPOUT, batch_first=True, norm_first=True
-        )
-
-    def embed(self, x: Tensor) -> Tensor:
-        codes = sinusoids(torch.arange(x.size(1), device=x.device), x.size(2))
-        return functional.dropout(x * math.sqrt(x.size(2)) + codes, DROPOUT)
-
-    def forward(self, batch: Batch) -> Tensor:
-        padding = padding_of(batch.input_lengths_on_device, batch.inputs.size(1))
-        hidden = self.layers(
-            self.embed(self.source(batch.inputs)),
-            self.embed(self.target(batch.previous_labels())),
-            tgt_mask=nn.Transformer.generate_square_subsequent_mask(batch.targets.size(1), padding.device),
-            tgt_is_causal=True,
-            src_key_padding_mask=padding,
-            memory_key_padding_mask=padding,
-        )
-        logits = functional.linear(hidden, self.target.weight)
-        return functional.cross_entropy(logits.flatten(0, 1), batch.targets.flatten(), ignore_index=IGNORED)
-
-
-def feed_forward(width: int) -> nn.Module:
-    layers = [nn.Linear(width, 4 * width), nn.SiLU(), nn.Dropout(DROPOUT), nn.Linear(4 * width, width)]
-    return nn.Sequential(nn.LayerNorm(width), *layers, nn.Dropout(DROPOUT))
-
-
-class ConformerLayer(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.first, self.second = feed_forward(width), feed_forward(width)
-        self.qkv = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
-        self.position = nn.Linear(width, width, bias=False)
-        self.biases = nn.Parameter(torch.zeros(2, HEADS, 1, width // HEADS))
-        self.attended = nn.Sequential(nn.Linear(width, width), nn.Dropout(DROPOUT))
-        self.gated = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.GLU())
-        depthwise = nn.Conv1d(width, width, 31, padding="same", groups=width)
-        self.convolution = nn.Sequential(depthwise, nn.BatchNorm1d(width), nn.SiLU())
-        self.convolved = nn.Sequential(nn.Linear(width, width), nn.Dropout(DROPOUT))
-        self.norm = nn.LayerNorm(width)
-
-    def attend(self, x: Tensor, padding: Tensor, codes: Tensor) -> Tensor:
-        q, k, v = self.qkv(x).unflatten(2, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
-        length = x.size(1)
-        by_distance = (q + self.biases[1]) @ self.position(codes).unflatten(1, (HEADS, -1)).permute(1, 2, 0)
-        shifted = by_distance.flatten(2)[..., length - 1 : -1].unflatten(2, (length, -1))[..., :length]
-        offsets = (shifted / math.sqrt(q.size(3))).masked_fill(padding[:, None, None], -math.inf)
-        mixed = functional.scaled_dot_product_attention(q + self.biases[0], k, v, offsets, DROPOUT)
-        return self.attended(mixed.transpose(1, 2).flatten(2))
-
-    def forward(self, x: Tensor, padding: Tensor, codes: Tensor) -> Tensor:
-        x = x + self.first(x) / 2
-        x = x + self.attend(x, padding, codes)
-        x = x + self.convolved(self.convolution(self.gated(x).masked_fill(padding[..., None], 0).mT).mT)
-        return self.norm(x + self.second(x) / 2)
-
-
-class Conformer(nn.Module):
-    def __init__(self, size: Size) -> None:
-        super().__init__()
-        self.register_buffer("window", torch.hann_window(400))
-        # The values of the mel filters do not change the time.
-        self.register_buffer("filters", torch.rand(257, 80))
-        self.subsampling = nn.Sequential(
-            *(nn.Conv2d(1, 32, 3, padding=1), nn.ReLU(), nn.MaxPool2d((1, 2))),
-            *(nn.Conv2d(32, 64, 3, (2, 1), 1), nn.ReLU(), nn.Conv2d(64, 64, 3, (2, 1), 1), nn.ReLU()),
-        )
-        self.projection = nn.Sequential(nn.Linear(40 * 64, size.width, bias=False), nn.Dropout(DROPOUT))
-        self.layers = nn.ModuleList(ConformerLayer(size.width) for _ in range(size.layers))
-        self.logits = nn.Linear(size.width, size.labels + 1)
-
-    def forward(self, batch: Batch) -> Tensor:
-        def frames_of(samples: Tensor) -> Tensor:
-            return ((samples - 400) // 160 + 4) // 4
-
-        power = torch.fft.rfft(batch.inputs.unfold(1, 400, 160) * self.window, 512).abs().square()
-        features = (power @ self.filters).clamp_min(1e-10).log10()
-        x = self.projection(self.subsampling(features[:, None]).transpose(1, 2).flatten(2))
-        padding = padding_of(frames_of(batch.input_lengths_on_device), x.size(1))
-        codes = sinusoids(torch.arange(1 - x.size(1), x.size(1), device=x.device), x.size(2))
-        for layer in self.layers:
-            x = layer(x, padding, codes)
-        scores = self.logits(x).float().log_softmax(2).transpose(0, 1)
-        lengths = frames_of(batch.input_lengths), batch.target_lengths
-        return functional.ctc_loss(scores, batch.targets.clamp_min(0), *lengths, scores.size(2) - 1, zero_infinity=True)
-
-
-class LanguageModel(nn.Module):
-    def __init__(self, size: Size) -> None:
-        super().__init__()
-        self.embedding = nn.Embedding(size.labels, size.width)
-        self.lstm = nn.LSTM(size.width, size.width, size.layers, dropout=DROPOUT)
-        self.logits = nn.Sequential(nn.Dropout(DROPOUT), nn.Linear(size.width, size.labels))
-
-    def forward(self, batch: Batch) -> Tensor:
-        def packed(x: Tensor) -> Tensor:
-            return nn.utils.rnn.pack_padded_sequence(x, batch.target_lengths + 1, True, enforce_sorted=False)
-
-        hidden, _ = self.lstm(packed(self.embedding(batch.previous_labels())))
-        return functional.cross_entropy(self.logits(hidden.data), packed(batch.targets).data)
-
-
-MODELS: dict[str, Callable[[Size], nn.Module]] = {"translate": Transformer, "speech": Conformer, "lm": LanguageModel}
-
-
-def make_batch(pairs: list[Pair], size: Size, is_audio: bool, device: str) -> Batch:
-    inputs, targets = torch.tensor(pairs).T.contiguous()
-    shape = (len(pairs), int(inputs.max()))
-    values = torch.randn(shape, device=device) if is_audio else torch.randint(size.labels, shape, device=device)
-    # With room for the end label.
-    labels = torch.randint(size.labels, (len(pairs), int(targets.max()) + 1))
-    labels.masked_fill_(padding_of(targets + 1, labels.size(1)), IGNORED)
-    return Batch(values, labels.to(device), inputs, targets, inputs.to(device))
-
-
-def seconds_of_last(work: Callable[[], object], times: int, device: str) -> float:
-    for _ in range(times):
-        start = time.perf_counter()
+def seconds_of(work: Callable[[], object], device: str) -> float:
+    """The mean of ten, after a warm-up."""
+    work()
+    start = now(device)
+    for _ in range(10):
         work()
-        torch.get_device_module(device).synchronize()
-    return time.perf_counter() - start
+    return (now(device) - start) / 10
 
 
-def time_product(device: str, dtype: torch.dtype) -> dict[str, float]:
-    size = 8192 if device == "cuda" else 1024
+def time_peaks(device: str, dtype: torch.dtype) -> dict[str, float]:
+    size, count = (8192, 1 << 30) if device == "cuda" else (512, 1 << 24)
     x = torch.randn(size, size, device=device, dtype=dtype)
-    return {"operations_a_second": 10 * 2 * size**3 / seconds_of_last(lambda: [x @ x for _ in range(10)], 2, device)}
+    source, target = torch.zeros(2, count, device=device, dtype=torch.uint8)
+    return {
+        "operations_a_second": 2 * size**3 / seconds_of(lambda: x @ x, device),
+        "bytes_a_second": 2 * count / seconds_of(lambda: target.copy_(source), device),
+    }
 
 
-def time_training(device: str, dtype: torch.dtype, task_file: Path) -> dict[str, float]:
-    task = json.loads(task_file.read_text())
-    size = Size(**task["size"])
-    model = MODELS[task["workload"]](size).to(device)
-    batches = [make_batch(pairs, size, task["workload"] == "speech", device) for pairs in task["batches"]]
+def compile_model(model: nn.Module, device: str) -> None:
+    # The Conformer's layers share one compiled layer, since the whole model takes too long with changing shapes.
+    parts = model.layers if isinstance(model, Conformer) else [model.step if isinstance(model, BeamSearch) else model]
+    for part in parts:
+        # A rehearsal only traces.
+        part.compile(dynamic=not isinstance(model, Gpt), backend="inductor" if device == "cuda" else "eager")
+
+
+def training_step(model: nn.Module, device: str, dtype: torch.dtype) -> Step:
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
 
-    def train_epoch() -> None:
-        for batch in batches:
-            with torch.autocast(device, dtype, enabled=dtype != torch.float32):
-                loss = model(batch)
-            loss.backward()
-            nn.utils.clip_grad_norm_(model.parameters(), 5)
-            optimizer.step()
-            optimizer.zero_grad()
+    def step(batch: Batch) -> None:
+        with torch.autocast(device, dtype, enabled=dtype != torch.float32):
+            loss = model(batch)
+        loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 5)
+        optimizer.step()
+        optimizer.zero_grad()
 
-    seconds = seconds_of_last(train_epoch, EPOCHS, device)
+    return step
+
+
+def time_steps(step: Step, batches: list[Batch], warm_up: int, device: str) -> dict[str, float]:
+    def compiled_graphs() -> int:
+        return int(counters["stats"]["unique_graphs"])
+
+    start = now(device)
+    for batch in batches[:warm_up]:
+        step(batch)
+    warm = now(device)
+    compiling: list[float] = []
+    for batch in batches[warm_up:]:
+        graphs, began = compiled_graphs(), time.perf_counter()
+        step(batch)
+        if compiled_graphs() > graphs:
+            compiling.append(now(device) - began)
+    seconds, steps = now(device) - warm - sum(compiling), len(batches) - warm_up
+    # The steps that compiled count with the mean time of the others.
+    return {"seconds": seconds * steps / (steps - len(compiling)), "warm_up_seconds": warm - start + sum(compiling)}
+
+
+def time_task(device: str, dtype: torch.dtype, task_file: Path) -> dict[str, float]:
+    task = json.loads(task_file.read_text())
+    size, name = Size(**task["size"]), task["workload"]
+    # cuDNN's attention plans anew for each shape, which pays only if there is just one.
+    torch.backends.cuda.enable_cudnn_sdp(name == "gpt")
+    noise = torch.randn(size.batch, device=device) if name == "speech" else None
+    batches = [make_batch(pairs, size, noise, device) for pairs in task["batches"]]
+    if name == "search":
+        model = BeamSearch(size).to(device, dtype).eval()
+        step = torch.no_grad()(model.forward)
+    else:
+        model = MODELS[name](size).to(device)
+        step = training_step(model, device, dtype)
+    if task["compiled"]:
+        compile_model(model, device)
+    timing = time_steps(step, batches, task["warm_up"], device)
     resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
-    return {
-        "seconds": seconds,
+    return timing | {
         "peak_megabytes": (torch.cuda.max_memory_allocated() if device == "cuda" else resident) >> 20,
         "parameters": sum(parameter.numel() for parameter in model.parameters()),
     }
@@ -212,9 +115,7 @@ def time_training(device: str, dtype: torch.dtype, task_file: Path) -> dict[str,
 def main() -> None:
     device, precision, *task = sys.argv[1:]
     dtype = getattr(torch, precision)
-    # As in rtrain: cuDNN's attention plans anew for each shape, and real data keeps bringing new ones.
-    torch.backends.cuda.enable_cudnn_sdp(False)
-    print(json.dumps(time_training(device, dtype, Path(task[0])) if task else time_product(device, dtype)))
+    print(json.dumps(time_task(device, dtype, Path(task[0])) if task else time_peaks(device, dtype)))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 TOP = Path("rtrain-gpu-check")
-LIMIT = 64 << 20
+LIMIT = 40 << 20
 
 # cpptrace's CMake package asks for zstd. The libraries need a newer libstdc++ than most hosts have.
 PACKAGES = "catch2 cli11 cpptrace fmt hdf5 indicators libsentencepiece libsndfile libstdcxx libzip muparser rapidjson "

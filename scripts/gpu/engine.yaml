@@ -5,6 +5,7 @@ vars:
   layers: 1
   labels: 100
   batch: 1000
+  steps: 8
   words: {vocab_file: "${data}/vocab.txt"}
 optimizer: {class: adamw}
 learning_rate: 1e-4
@@ -12,6 +13,4 @@ gradient_clip_global_norm: 5
 rf_dropout_broadcast: false
 batch_size: batch
 loader_threads: 4
-# The last epoch is timed. By then every batch size has come up twice, and so has its graph.
-num_epochs: 3
-save_interval: 3
+num_epochs: 1
