@@ -17,6 +17,7 @@
 #include "config/config.h"
 #include "diagnostics/crash_case.h"
 #include "diagnostics/module_timeline.h"
+#include "ops/transfer.h"
 #include "runtime/setup.h"
 
 namespace rtrain {
@@ -205,7 +206,7 @@ class Replay {
       }
       counts.push_back(double(loss.count));
     }
-    const at::Tensor objective = model_.objective(losses, counts);
+    const at::Tensor objective = model_.objective(losses, to_tensor(Array::of(std::move(counts))));
     if (!objective.defined()) {
       return {};
     }

@@ -1,6 +1,7 @@
 #include "distributed/gradient_reducer.h"
 
-#include <ATen/ops/add.h>
+#include <ATen/ops/_foreach_add.h>
+#include <ATen/ops/_foreach_copy.h>
 #include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
 #include <c10/util/ScopeExit.h>
@@ -76,15 +77,28 @@ struct GradientReducer::State {
     }
   }
 
-  void fill(Slot& slot, const at::Tensor& earlier) const {
-    at::Tensor target = view(slot);
-    slot.reached = earlier.defined() || slot.fresh.defined();
-    if (earlier.defined() && slot.fresh.defined()) {
-      at::add_out(target, earlier, slot.fresh);
-    } else if (slot.reached) {
-      target.copy_(earlier.defined() ? earlier : slot.fresh);
-    } else {
-      target.zero_();
+  // A few launches for the whole bucket.
+  void fill(const Bucket& bucket, const std::vector<at::Tensor>& earlier) {
+    std::vector<at::Tensor> targets, firsts, sums, seconds;
+    for (const size_t i : bucket.slots) {
+      Slot& slot = slots[i];
+      slot.reached = earlier[i].defined() || slot.fresh.defined();
+      if (!slot.reached) {
+        view(slot).zero_();
+        continue;
+      }
+      targets.push_back(view(slot));
+      firsts.push_back((earlier[i].defined() ? earlier[i] : slot.fresh).contiguous());
+      if (earlier[i].defined() && slot.fresh.defined()) {
+        sums.push_back(targets.back());
+        seconds.push_back(slot.fresh.contiguous());
+      }
+    }
+    if (!targets.empty()) {
+      at::_foreach_copy_(targets, firsts);
+    }
+    if (!sums.empty()) {
+      at::_foreach_add_(sums, seconds);
     }
   }
 
@@ -94,9 +108,7 @@ struct GradientReducer::State {
     if (!bucket.values.defined()) {
       bucket.values = at::zeros({bucket.size}, slots[bucket.slots.front()].parameter.options());
     }
-    for (const size_t i : bucket.slots) {
-      fill(slots[i], earlier[i]);
-    }
+    fill(bucket, earlier);
     bucket.wait = ranks.start_all_reduce(bucket.values);
     ++sent;
   }
@@ -145,7 +157,11 @@ std::vector<at::Tensor> GradientReducer::finish(const std::vector<at::Tensor>& g
   // An optimizer skips a parameter without a gradient, which is not the same as a gradient of zero.
   std::vector<double> reached(state.slots.size());
   std::ranges::transform(state.slots, reached.begin(), [](const Slot& slot) { return slot.reached ? 1.0 : 0.0; });
-  reached = state.ranks.all_reduce(std::move(reached));
+  // A rank that has reached every parameter knows the answer, so its host need not wait for the others.
+  const Ranks::PendingNumbers reached_by_any = state.ranks.start_all_reduce(reached);
+  if (!std::ranges::all_of(state.slots, &Slot::reached)) {
+    reached = reached_by_any();
+  }
 
   for (Bucket& bucket : state.buckets) {
     std::exchange(bucket.wait, nullptr)();

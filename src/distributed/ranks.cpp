@@ -23,13 +23,15 @@ constexpr std::chrono::milliseconds kHeartbeatInterval{250};
 // How long the main thread has to find a lost rank by itself, and to leave in good order.
 constexpr std::chrono::seconds kGracePeriod{2};
 
-std::vector<double> sum_numbers(const StartSum& start_sum, std::vector<double> values) {
+Ranks::PendingNumbers start_sum_of_numbers(const StartSum& start_sum, const std::vector<double>& values) {
   // The group's thread may outlive a failed call, so it gets memory of its own.
   const at::Tensor tensor = at::empty({std::ssize(values)}, at::kDouble);
   std::ranges::copy(values, tensor.data_ptr<double>());
-  start_sum(tensor)();
-  std::copy_n(tensor.const_data_ptr<double>(), values.size(), values.begin());
-  return values;
+  return [tensor, wait = start_sum(tensor)] {
+    wait();
+    const double* sums = tensor.const_data_ptr<double>();
+    return std::vector<double>(sums, sums + tensor.numel());
+  };
 }
 
 }  // namespace
@@ -54,7 +56,7 @@ struct Ranks::Groups : ProcessGroups {
   // Exchanges heartbeats until some rank has finished.
   void watch() {
     try {
-      while (sum_numbers(heartbeat, {ends_soon() ? 1.0 : 0.0})[0] == 0) {
+      while (start_sum_of_numbers(heartbeat, {ends_soon() ? 1.0 : 0.0})()[0] == 0) {
       }
     } catch (const RankLost& error) {
       lost = true;
@@ -97,8 +99,11 @@ void Ranks::leave() const {
   }
 }
 
-std::vector<double> Ranks::all_reduce(std::vector<double> values) const {
-  return groups_ && !values.empty() ? sum_numbers(groups_->numbers, std::move(values)) : std::move(values);
+Ranks::PendingNumbers Ranks::start_all_reduce(const std::vector<double>& values) const {
+  if (!groups_ || values.empty()) {
+    return [values] { return values; };
+  }
+  return start_sum_of_numbers(groups_->numbers, values);
 }
 
 std::function<void()> Ranks::start_all_reduce(const at::Tensor& tensor) const {

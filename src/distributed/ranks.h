@@ -37,7 +37,10 @@ class Ranks {
   bool is_first() const { return place_.rank == 0; }
 
   // Host numbers, summed over the ranks. Does not wait for the device.
-  std::vector<double> all_reduce(std::vector<double> values) const;
+  std::vector<double> all_reduce(const std::vector<double>& values) const { return start_all_reduce(values)(); }
+  // The same, but only a call of the result waits for the other ranks.
+  using PendingNumbers = std::function<std::vector<double>()>;
+  [[nodiscard]] PendingNumbers start_all_reduce(const std::vector<double>& values) const;
   bool any(bool value) const { return all_reduce({value ? 1.0 : 0.0})[0] > 0; }
   void barrier() const { any(false); }
 

@@ -19,6 +19,7 @@
 #include "ops/attention.h"
 #include "ops/product.h"
 #include "ops/transfer.h"
+#include "runtime/determinism.h"
 
 namespace rtrain {
 namespace {
@@ -78,10 +79,11 @@ DeviceSettings DeviceSettings::read(const Options& root) {
       amp && amp->is_map() ? amp->options().choice("dtype", types) : root.choice("torch_amp", types, "float32");
   device.compute_type = scalar_type_of(dtype_named(type));
   device.threads = root.at_least("num_threads", 0, 0);
+  device.deterministic = root.get("deterministic", false);
   const Options cuda = root.child_or_empty("cuda");
   device.tf32 = cuda.get("tf32", false);
   device.copy_stream = cuda.get("copy_stream", false);
-  device.variable_length_attention = cuda.get("variable_length_attention", false);
+  device.variable_length_attention = cuda.get("variable_length_attention", true);
   device.graphs = cuda.get("graphs", false);
   device.max_graphs = cuda.at_least("max_graphs", 1, 128);
   return device;
@@ -117,6 +119,7 @@ class Device::Copier {
 Device::Device(const DeviceSettings& settings, const RankPlace& place)
     : device_(choose_device(settings.name, place)), settings_(settings) {
   set_thread_count(settings.threads);
+  set_deterministic(settings.deterministic, device_);
   if (device_.is_cpu()) {
     ops::keep_cpu_memory();
     ops::limit_product_caches();

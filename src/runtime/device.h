@@ -15,7 +15,7 @@ namespace rtrain {
 
 class StackGraphs;
 
-// The top-level options device, torch_amp, num_threads and cuda.
+// The top-level options device, torch_amp, num_threads, deterministic and cuda.
 struct DeviceSettings {
   static DeviceSettings read(const Options& root);
 
@@ -25,9 +25,10 @@ struct DeviceSettings {
   at::ScalarType compute_type = at::kFloat;
   // 0 stands for OMP_NUM_THREADS, or else for the processors that this process can use.
   int64_t threads = 0;
+  bool deterministic = false;
   bool tf32 = false;
   bool copy_stream = false;
-  bool variable_length_attention = false;
+  bool variable_length_attention = true;
   bool graphs = false;
   int64_t max_graphs = 0;
 };
@@ -45,7 +46,7 @@ class Device {
 
   // Null unless the settings ask for CUDA graphs and this is a GPU.
   std::shared_ptr<StackGraphs> make_graphs() const;
-  // Seeds LibTorch's generators, from which dropout draws on a GPU.
+  // Seeds LibTorch's generators, from which the dropout of fused attention draws on a GPU.
   void seed(uint64_t key) const;
   // Runs `copy`, which sends tensors to the device, beside the computation if the settings ask for that.
   std::vector<at::Tensor> upload(const std::function<std::vector<at::Tensor>()>& copy) const;

@@ -10,6 +10,7 @@
 #include "data/audio_reader.h"
 #include "nn/classes.h"
 #include "ops/transfer.h"
+#include "runtime/determinism.h"
 #include "search/classes.h"
 
 namespace rtrain {
@@ -108,12 +109,14 @@ Results Model::run(const Plan& plan, const Batch& batch, Context& context) const
   return network_.run(plan, data, context);
 }
 
-at::Tensor Model::objective(const std::vector<LossValue>& losses, const std::vector<double>& counts) const {
+at::Tensor Model::objective(const std::vector<LossValue>& losses, const at::Tensor& counts) const {
   at::Tensor total;
   for (size_t i = 0; i < losses.size(); ++i) {
     const LossInfo& info = network_.losses()[i];
     if (info.trains() && losses[i].count > 0 && losses[i].sum.requires_grad()) {
-      const at::Tensor term = losses[i].sum * (info.normalized ? info.scale / counts[i] : info.scale);
+      const at::Tensor& sum = losses[i].sum;
+      const at::Tensor term =
+          info.normalized ? sum * (counts.new_full({}, info.scale) / counts[i]).to(sum.dtype()) : sum * info.scale;
       total = total.defined() ? total + term : term;
     }
   }
@@ -138,6 +141,12 @@ std::optional<Failure> Model::attempt_in_parts(const Batch& batch, const Pass& p
       return std::nullopt;
     }
     failure->node = context.running();
+  }
+  explain_refused_operation(*failure);
+  // Whether a batch fits depends on what the process has done before, and its halves round differently.
+  if (failure->kind == Failure::Kind::out_of_memory && batch.size() > 1 && may_split && is_deterministic()) {
+    failure->message = "a deterministic run splits no batch, so lower batch_size; " + failure->message;
+    return failure;
   }
   if (failure->kind == Failure::Kind::out_of_memory && batch.size() == 1) {
     failure->culprits = batch.tags;

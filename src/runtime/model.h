@@ -44,8 +44,9 @@ class Model {
   // Refuses invalid labels in the keys that the plan reads.
   Results run(const Plan& plan, const Batch& batch, Context& context) const;
 
-  // What training minimises, given each loss's count in the whole step. Undefined if it depends on no parameter.
-  at::Tensor objective(const std::vector<LossValue>& losses, const std::vector<double>& counts) const;
+  // What training minimises, given each loss's count in the whole step as float64 on the host or on the device.
+  // Undefined if it depends on no parameter.
+  at::Tensor objective(const std::vector<LossValue>& losses, const at::Tensor& counts) const;
 
   using Work = std::function<void(const Batch& part, Context& context)>;
   // Does `work` on the batch. With `may_split`, a part that runs out of memory is done in halves instead, in order,

@@ -2,6 +2,7 @@
 
 #include <ATen/TensorOperators.h>
 #include <ATen/core/grad_mode.h>
+#include <ATen/ops/_foreach_copy.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/where.h>
@@ -43,6 +44,20 @@ std::vector<double> counts_of(const std::vector<LossValue>& losses) {
   return counts;
 }
 
+// Different buffers with one momentum, in a few launches for all.
+void move_together(const std::vector<Context::BufferUpdate>& updates, const at::Tensor& halted) {
+  std::vector<at::Tensor> buffers, targets;
+  std::vector<int64_t> sizes;
+  for (const Context::BufferUpdate& update : updates) {
+    buffers.push_back(update.buffer.view({-1}));
+    targets.push_back(update.target.reshape({-1}));
+    sizes.push_back(update.buffer.numel());
+  }
+  const at::Tensor before = at::cat(buffers);
+  const at::Tensor after = at::where(halted > 0, before, before.lerp(at::cat(targets), updates[0].momentum));
+  at::_foreach_copy_(buffers, after.split_with_sizes(sizes));
+}
+
 }  // namespace
 
 LearnerSettings LearnerSettings::read(const Options& root) {
@@ -57,9 +72,8 @@ LearnerSettings LearnerSettings::read(const Options& root) {
 struct Learner::BatchTotals {
   // Of each loss, on the device.
   at::Tensor sums;
-  // Of the whole step on all ranks, since normalised losses are divided by them.
-  std::optional<std::vector<double>> counts;
-  std::vector<double> own_counts;
+  // Of the whole step, since normalised losses are divided by them: on all ranks, and on this one. Both are float64.
+  at::Tensor counts, own_counts;
   std::vector<Context::BufferUpdate> buffer_updates;
 };
 
@@ -93,31 +107,40 @@ Learner::Learner(const Model& model, const LearnerSettings& settings, const Rank
 std::optional<Failure> Learner::run_step(const Step& step, NoticeLog& notices, DeferredOutcome& outcome) {
   BatchTotals totals;
   // After a kernel of the previous step has failed, even this throws.
-  if (std::optional<Failure> failure =
-          attempt([&] { totals.sums = at::zeros({std::ssize(model_.network().losses())}, halted_.options()); })) {
+  if (std::optional<Failure> failure = attempt([&] {
+        totals.sums = at::zeros({std::ssize(model_.network().losses())}, halted_.options());
+        if (step.batch.size() == 0) {
+          share_counts(std::vector<double>(model_.network().losses().size()), totals);
+        }
+      })) {
     return failure;
   }
-  if (step.batch.size() == 0) {
-    totals.counts = ranks_.all_reduce(std::vector<double>(totals.sums.numel()));
-  } else if (std::optional<Failure> failure = compute_gradients(step, notices, totals)) {
-    return failure;
+  if (step.batch.size() > 0) {
+    if (std::optional<Failure> failure = compute_gradients(step, notices, totals)) {
+      return failure;
+    }
   }
   return attempt([&] { outcome = apply_gradients(step, totals); });
 }
 
+// Ranks sum them on the device, where only the stream waits.
+void Learner::share_counts(std::vector<double> own, BatchTotals& totals) const {
+  const Array counts = Array::of(std::move(own));
+  totals.own_counts = to_tensor(counts);
+  const at::Tensor of_all = ranks_.size() > 1 ? to_tensor(counts, model_.device().get()).clone() : totals.own_counts;
+  ranks_.start_all_reduce(of_all)();
+  totals.counts = of_all;
+}
+
 std::optional<Failure> Learner::compute_gradients(const Step& step, NoticeLog& notices, BatchTotals& totals) {
-  const auto share_counts = [&](std::vector<double> own) {
-    totals.counts = ranks_.all_reduce(own);
-    totals.own_counts = std::move(own);
-  };
   const auto work = [&](const Batch& part, Context& context) {
     const bool whole = part.size() == step.batch.size();
-    if (!totals.counts && !whole) {
-      share_counts(count_in_parts(step));
+    if (!totals.counts.defined() && !whole) {
+      share_counts(count_in_parts(step), totals);
     }
     const Results results = model_.run(plan_, part, context);
-    if (!totals.counts) {
-      share_counts(counts_of(results.losses));
+    if (!totals.counts.defined()) {
+      share_counts(counts_of(results.losses), totals);
     }
     std::vector<at::Tensor> sums;
     sums.reserve(results.losses.size());
@@ -126,7 +149,7 @@ std::optional<Failure> Learner::compute_gradients(const Step& step, NoticeLog& n
     }
     const at::Tensor new_sums = totals.sums + at::stack(sums);
     // Ranks that do not share gradients each learn from their own batch alone.
-    const std::vector<double>& counts = reducer_ ? *totals.counts : totals.own_counts;
+    const at::Tensor& counts = reducer_ ? totals.counts : totals.own_counts;
     run_backward_pass(model_.objective(results.losses, counts), whole && step.updates && reducer_);
     totals.sums = new_sums;
     std::ranges::copy(context.buffer_updates, std::back_inserter(totals.buffer_updates));
@@ -187,10 +210,10 @@ Learner::DeferredOutcome Learner::apply_gradients(const Step& step, const BatchT
   }
 
   const auto read = std::make_shared<DeferredRead>(at::cat({shared, totals.sums, halted_.reshape({1})}));
-  return [read, losses, counts = *totals.counts] {
+  return [read, losses, counts = std::make_shared<DeferredRead>(totals.counts)] {
     const std::vector<double> numbers = read->get();
     return StepOutcome{.sums = {numbers.begin(), numbers.begin() + losses},
-                       .counts = counts,
+                       .counts = counts->get(),
                        .own_sums = {numbers.begin() + losses + 1, numbers.end() - 1},
                        .gradient_norm = numbers[losses],
                        .failed = numbers.back() > 0};
@@ -208,11 +231,21 @@ void Learner::halt_unless_finite(const at::Tensor& loss_sums, const at::Tensor& 
 }
 
 void Learner::update_buffers(const std::vector<Context::BufferUpdate>& updates) const {
-  for (const auto& [buffer, target, momentum] : updates) {
+  std::vector<Context::BufferUpdate> group;
+  for (const Context::BufferUpdate& update : updates) {
+    const auto is_its_buffer = [&](const at::Tensor& buffer) { return buffer.is_same(update.buffer); };
     // Statistics that no checkpoint holds must stay as they were preloaded.
-    if (std::ranges::any_of(buffers_, [&](const at::Tensor& saved) { return saved.is_same(buffer); })) {
-      buffer.copy_(at::where(halted_ > 0, buffer, buffer.lerp(target, momentum)));
+    if (std::ranges::none_of(buffers_, is_its_buffer)) {
+      continue;
     }
+    if (!group.empty() && (group[0].momentum != update.momentum ||
+                           std::ranges::any_of(group, is_its_buffer, &Context::BufferUpdate::buffer))) {
+      move_together(std::exchange(group, {}), halted_);
+    }
+    group.push_back(update);
+  }
+  if (!group.empty()) {
+    move_together(group, halted_);
   }
 }
 

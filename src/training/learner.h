@@ -81,6 +81,7 @@ class Learner {
  private:
   struct BatchTotals;
 
+  void share_counts(std::vector<double> own, BatchTotals& totals) const;
   std::optional<Failure> compute_gradients(const Step& step, NoticeLog& notices, BatchTotals& totals);
   std::vector<double> count_in_parts(const Step& step) const;
   void run_backward_pass(const at::Tensor& objective, bool overlap_all_reduce);

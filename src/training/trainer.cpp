@@ -60,6 +60,14 @@ class Trainer {
     double progress;
   };
 
+  // A rank's batch for the next step, with the ranks' agreement on that step under way.
+  struct Upcoming {
+    std::optional<Batch> batch;
+    // Of loading it. The rank still joins the sum, as others follow before the failure is reported.
+    std::optional<Failure> failure;
+    Ranks::PendingNumbers sums;
+  };
+
   // Says whether there is anything left to do.
   bool start() {
     const std::optional<Resumable> resumed = saves_.find_newest();
@@ -124,9 +132,10 @@ class Trainer {
                    position_.cursor,
                    experiment_.loading.threads});
     Progress progress(fmt::format("epoch {}/{}", position_.epoch, settings_.num_epochs), ranks_.is_first());
+    std::optional<Upcoming> upcoming;
     while (true) {
-      std::optional<Batch> batch = next_batch(loader);
-      const Agreement agreed = agree(batch);
+      Upcoming current = upcoming ? std::move(*upcoming) : announce_batch(loader);
+      const Agreement agreed = agree(current);
       if (!agreed.has_batch) {
         break;
       }
@@ -136,7 +145,11 @@ class Trainer {
       if (agreed.save) {
         save_inside_epoch();
       }
-      take_step(batch ? std::move(*batch) : Batch{}, agreed);
+      // Ranks agree on the next step while this one runs, so that no host waits for another.
+      if (ranks_.size() > 1) {
+        upcoming = announce_batch(loader);
+      }
+      take_step(current.batch ? std::move(*current.batch) : Batch{}, agreed);
       if (progress.is_due()) {
         progress.show(
             agreed.progress,
@@ -163,28 +176,29 @@ class Trainer {
     }
   }
 
-  std::optional<Batch> next_batch(Loader& loader) {
-    std::optional<Batch> batch;
-    std::optional<Failure> failure;
-    measure("(waiting for data)", [&] { failure = attempt([&] { batch = loader.next(); }); });
-    if (failure) {
-      // The step before may have failed too, and then it is the one to report.
-      monitor_->flush();
-      reporter_.fail(*failure, training_activity(), {}, pass());
-    }
-    return batch;
-  }
-
-  Agreement agree(const std::optional<Batch>& batch) const {
-    const bool save_by_steps = settings_.saves.every_steps > 0 && position_.step % settings_.saves.every_steps == 0;
+  Upcoming announce_batch(Loader& loader) {
+    Upcoming next;
+    measure("(waiting for data)", [&] { next.failure = attempt([&] { next.batch = loader.next(); }); });
+    const std::optional<Batch>& batch = next.batch;
     const bool save_by_time =
         settings_.saves.every_minutes > 0 && since_save_.seconds() >= 60 * settings_.saves.every_minutes;
-    const std::vector<double> sums = ranks_.all_reduce(
-        {batch ? double(batch->size()) : 0, batch ? double(frames_in(*batch)) : 0, batch ? batch->progress : 1,
-         double(wants_to_stop()), double(save_by_steps || save_by_time)});
+    next.sums = ranks_.start_all_reduce(
+        std::vector<double>{batch ? double(batch->size()) : 0, batch ? double(frames_in(*batch)) : 0,
+                            batch ? batch->progress : 1, double(wants_to_stop()), double(save_by_time)});
+    return next;
+  }
+
+  Agreement agree(const Upcoming& upcoming) {
+    if (upcoming.failure) {
+      // The step before may have failed too, and then it is the one to report.
+      monitor_->flush();
+      reporter_.fail(*upcoming.failure, training_activity(), {}, pass());
+    }
+    const bool save_by_steps = settings_.saves.every_steps > 0 && position_.step % settings_.saves.every_steps == 0;
+    const std::vector<double> sums = upcoming.sums();
     return {.has_batch = sums[0] > 0,
             .stop = sums[3] > 0,
-            .save = sums[4] > 0,
+            .save = sums[4] > 0 || save_by_steps,
             .sequences = int64_t(sums[0]),
             .frames = int64_t(sums[1]),
             .progress = sums[2] / double(ranks_.size())};
