@@ -10,6 +10,7 @@
 #include <c10/util/ScopeExit.h>
 
 #include <memory>
+#include <string_view>
 
 namespace rtrain::ops {
 namespace {
@@ -58,21 +59,50 @@ class CudaCapture {
                          cudaStreamCaptureModeThreadLocal);
     try {
       stage();
-    } catch (...) {
-      abandon(*graph);
+    } catch (const c10::OutOfMemoryError&) {
+      end_capture(graph);
       throw;
+    } catch (const std::exception& error) {
+      abandon(graph);
+      throw cannot_record(error);
     }
-    graph->capture_end();
+    end_capture(graph);
     pool_owner_ = pool_owner_ ? pool_owner_ : graph;
     return graph;
   }
 
-  static void abandon(at::cuda::CUDAGraph& graph) {
+  // Only after a lack of memory can the run go on. Other errors leave LibTorch's allocator and generator in the middle
+  // of the capture.
+  static void end_capture(const GraphPtr& graph) {
     try {
-      graph.capture_end();
+      graph->capture_end();
+    } catch (const c10::Error& error) {
+      const auto* from_cuda = dynamic_cast<const c10::AcceleratorError*>(&error);
+      TORCH_CHECK_WITH(OutOfMemoryError, !from_cuda || from_cuda->get_error_code() != cudaErrorMemoryAllocation,
+                       "out of memory for a CUDA graph");
+      keep_for_ever(graph);
+      throw cannot_record(error);
+    }
+  }
+
+  static void abandon(const GraphPtr& graph) {
+    try {
+      graph->capture_end();
     } catch (const c10::Error&) {
       // It only repeats that the capture has failed; the stage's own error says why.
+      keep_for_ever(graph);
     }
+  }
+
+  // The allocator goes on asking a graph whose capture could not be ended.
+  static void keep_for_ever(const GraphPtr& graph) {
+    static auto* const broken = new std::vector<GraphPtr>;
+    broken->push_back(graph);
+  }
+
+  static Error cannot_record(const std::exception& error) {
+    const std::string_view text = error.what();
+    return Error("a graph could not be recorded, so set cuda.graphs to false: {}", text.substr(0, text.find('\n')));
   }
 
   c10::cuda::CUDAStream stream_;

@@ -5,8 +5,10 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "base/error.h"
+#include "ops/pinned_buffer.h"
 
 namespace rtrain {
 namespace {
@@ -29,8 +31,14 @@ at::Tensor to_tensor(const Array& array, at::Device device) {
   if (array.size() == 0) {
     return at::empty(array.shape(), options.device(device));
   }
-  const at::Tensor host = at::from_blob(array.data(), array.shape(), [array](void*) {}, options);
-  return device.is_cpu() ? host : host.pin_memory().to(options.device(device), /*non_blocking=*/true);
+  if (device.is_cpu()) {
+    return at::from_blob(array.data(), array.shape(), [array](void*) {}, options);
+  }
+  ops::PinnedBuffer pinned(array.shape(), options.dtype().toScalarType(), device);
+  std::memcpy(pinned.tensor().mutable_data_ptr(), array.data(), array.bytes().size());
+  at::Tensor tensor = pinned.tensor().to(options.device(device), /*non_blocking=*/true);
+  pinned.note_copy();
+  return tensor;
 }
 
 Array to_array(const at::Tensor& tensor) {

@@ -1,10 +1,11 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
-#include <c10/core/Event.h>
 
 #include <optional>
 #include <vector>
+
+#include "ops/pinned_buffer.h"
 
 namespace rtrain {
 
@@ -12,15 +13,12 @@ namespace rtrain {
 class DeferredRead {
  public:
   explicit DeferredRead(const at::Tensor& numbers);
-  DeferredRead(const DeferredRead&) = delete;
-  DeferredRead& operator=(const DeferredRead&) = delete;
-  ~DeferredRead();
 
   std::vector<double> get() const;
 
  private:
   at::Tensor host_;
-  std::optional<c10::Event> arrived_;
+  std::optional<ops::PinnedBuffer> pinned_;
 };
 
 }  // namespace rtrain

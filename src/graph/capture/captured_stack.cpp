@@ -8,7 +8,10 @@
 #include <fmt/format.h>
 #include <torch/csrc/autograd/autograd.h>
 
+#include <algorithm>
 #include <bit>
+
+#include "ops/transfer.h"
 
 namespace rtrain {
 namespace {
@@ -87,6 +90,15 @@ void CapturedStack::load(const Inputs& inputs) {
   real_rows_.zero_().narrow(0, 0, inputs[0].layout->rows()).fill_(1);
 }
 
+// The very keys that the stack's own code would take, so that a graph changes no mask.
+void CapturedStack::load_dropout_keys(Context& context) const {
+  std::vector<int64_t> keys(dropout_keys_.numel());
+  std::ranges::generate(keys, [&] { return int64_t(context.next_dropout_key().key); });
+  if (!keys.empty()) {
+    dropout_keys_.copy_(to_device(std::move(keys), dropout_keys_.device()));
+  }
+}
+
 at::Tensor CapturedStack::run_forward(const Stack& stack, const Tensors& leaves, const Context& outer,
                                       StaticBuffers& buffers) {
   // The stack casts these anew, so the casts are captured too.
@@ -110,7 +122,14 @@ at::Tensor CapturedStack::run_forward(const Stack& stack, const Tensors& leaves,
   context.training = outer.training;
   context.compute_type = outer.compute_type;
   context.real_rows = real_rows_;
+  if (dropout_keys_.defined()) {
+    context.dropout_key_table = {static_cast<const uint64_t*>(dropout_keys_.const_data_ptr()),
+                                 size_t(dropout_keys_.numel())};
+  }
   const Outputs outputs = stack(filled, context);
+  if (!dropout_keys_.defined()) {
+    dropout_keys_ = real_rows_.new_zeros({int64_t(context.dropout_keys_taken)}, at::kLong);
+  }
   buffer_updates_ = std::move(context.buffer_updates);
 
   Tensors read;
@@ -155,6 +174,7 @@ void CapturedStack::run_backward(const at::Tensor& result, const Tensors& leaves
 
 Outputs CapturedStack::replay(const Inputs& inputs, Context& context) {
   load(inputs);
+  load_dropout_keys(context);
   Tensors trained(gradients_.size());
   std::vector<int64_t> input_rows;
   for (size_t i = 0; i < trained.size(); ++i) {

@@ -36,6 +36,7 @@ class CapturedStack {
 
  private:
   void load(const Inputs& inputs);
+  void load_dropout_keys(Context& context) const;
   at::Tensor run_forward(const Stack& stack, const ops::Tensors& leaves, const Context& outer, StaticBuffers& buffers);
   void run_backward(const at::Tensor& result, const ops::Tensors& leaves, StaticBuffers& buffers);
   ops::Tensors replay_backward(const at::Tensor& gradient, const std::vector<int64_t>& input_rows) const;
@@ -48,6 +49,8 @@ class CapturedStack {
 
   ops::Tensors inputs_;
   at::Tensor real_rows_;
+  // One for each dropout of the stack; undefined until the warm-up has counted them.
+  at::Tensor dropout_keys_;
   // [rows, outputs that are read, features]
   at::Tensor result_, result_gradient_;
   // Of the inputs and then the parameters; undefined where none arrives.

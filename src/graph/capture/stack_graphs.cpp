@@ -47,9 +47,11 @@ class StackGraphs::OfNode {
         graphs_.try_emplace(bucket, node, stack, bucket, inputs, context, capture_, buffers_);
       } catch (const c10::OutOfMemoryError&) {
         log::warning("the graphs of {} do not fit into memory, so it goes on without any", node.path());
-        // Their pool, with what the attempt has taken, is freed only as a whole.
-        *this = OfNode(nullptr, 0);
+        give_up();
         return nullptr;
+      } catch (...) {
+        give_up();
+        throw;
       }
       if (std::ssize(graphs_) == most_buckets_) {
         log::info("{} has graphs for {} buckets, as many as cuda.max_graphs allows; others run without", node.path(),
@@ -61,6 +63,9 @@ class StackGraphs::OfNode {
   }
 
  private:
+  // After a failed capture no graph of its pool may run, and the pool is freed only as a whole.
+  void give_up() { *this = OfNode(nullptr, 0); }
+
   ops::GraphCapture capture_;
   int64_t most_buckets_;
   StaticBuffers buffers_;
