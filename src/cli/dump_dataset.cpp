@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/shared.h"
 #include "data/dump.h"
+#include "formats/output_guard.h"
 #include "graph/network.h"
 #include "runtime/setup.h"
 
@@ -25,6 +26,7 @@ void run_dump_dataset(const DumpArguments& arguments) {
   Dataset& dataset = setup.catalog.get(arguments.dataset);
   Network::skip_options(setup.config.root());
   reject_unknown_keys(setup);
+  guard_output(request.output);
   dump_dataset(dataset, arguments.dataset == "train" ? setup.loading.train : setup.loading.evaluate,
                {.epoch = arguments.epoch, .rng = setup.rng("data"), .threads = setup.loading.threads}, request);
 }

@@ -1,7 +1,10 @@
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <memory>
 
 #include "base/json.h"
+#include "base/log.h"
 #include "cli/commands.h"
 #include "cli/shared.h"
 #include "formats/output_file.h"
@@ -20,8 +23,8 @@ struct EvalArguments {
 
 std::string format_evaluation(const Evaluation& result, const EvalArguments& arguments) {
   if (arguments.format == "json") {
-    const Value scores =
-        Value::Dict{{"losses", Value::dict_of(result.losses)}, {"metrics", Value::dict_of(result.metrics)}};
+    Value::Dict scores{{"losses", Value::dict_of(result.losses)}, {"metrics", Value::dict_of(result.metrics)}};
+    scores.insert(scores.end(), result.counts.begin(), result.counts.end());
     return to_json(scores) + "\n";
   }
   std::string text;
@@ -32,6 +35,17 @@ std::string format_evaluation(const Evaluation& result, const EvalArguments& arg
     text += fmt::format("{}_{} {:.6g}\n", arguments.dataset, name, value);
   }
   return text;
+}
+
+// "scored 2 sequences of dev: 10 words for wer, 12 frames or labels for ce"
+void log_counts(const Value& counts, const std::string& dataset) {
+  std::vector<std::string> parts;
+  for (const auto& [key, unit] : {std::pair("words", "words"), std::pair("loss_counts", "frames or labels")}) {
+    for (const auto& [name, count] : counts.at(key).as_dict()) {
+      parts.push_back(fmt::format("{} {} for {}", count.as_int(), unit, name.as_string()));
+    }
+  }
+  log::info("scored {} sequences of {}: {}", counts.at("sequences").as_int(), dataset, fmt::join(parts, ", "));
 }
 
 void run_eval(const EvalArguments& arguments) {
@@ -45,6 +59,7 @@ void run_eval(const EvalArguments& arguments) {
   const Ranks alone({}, experiment.model().device().get());
   const Evaluation result =
       *evaluate(experiment, reporter, alone, arguments.dataset, std::max<int64_t>(epoch, 1), 0, [] { return false; });
+  log_counts(result.counts, arguments.dataset);
   write_file("", format_evaluation(result, arguments));
 }
 

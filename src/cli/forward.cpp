@@ -1,8 +1,10 @@
 #include <memory>
 
+#include "base/input_files.h"
 #include "cli/commands.h"
 #include "cli/shared.h"
 #include "data/input_dataset.h"
+#include "formats/output_guard.h"
 #include "inference/inference.h"
 #include "inference/result_writers.h"
 #include "runtime/parameters.h"
@@ -26,6 +28,10 @@ void run_forward(const ForwardArguments& arguments) {
   if (from_files && !experiment.schema().contains("data")) {
     throw InputError("--input feeds the data key 'data', which neither the config's datasets nor its extern_data have");
   }
+  for (const std::string& input : arguments.inputs) {
+    note_input_file(input);
+  }
+  guard_output(arguments.output);
   const Activity activity{"forwarding", false, experiment.output_nodes()};
   const std::unique_ptr<ResultWriter> writer = make_result_writer(experiment, arguments.output, arguments.format);
   load_for_inference(experiment, arguments.checkpoint, experiment.network().plan(false, activity.values));
@@ -35,10 +41,11 @@ void run_forward(const ForwardArguments& arguments) {
                                                : in_corpus_order(experiment.catalog.get(arguments.dataset));
   CrashReporter reporter(experiment, 0);
   const InferenceJob job{activity, from_files ? "--input" : arguments.dataset, *dataset, experiment.loading.forward};
-  for_each_result(experiment, reporter, job, [&](const Batch& batch, const Results& results) {
-    writer->add(batch, results);
+  const Coverage coverage = for_each_result(experiment, reporter, job, [&](const BatchResults& done) {
+    writer->add(done);
     return true;
   });
+  coverage.report(experiment, job);
   writer->commit();
 }
 

@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "cli/shared.h"
 #include "formats/output_file.h"
+#include "formats/output_guard.h"
 #include "inference/prior.h"
 
 namespace rtrain::cli {
@@ -22,6 +23,7 @@ struct PriorArguments {
 void run_prior(const PriorArguments& arguments) {
   Experiment experiment(arguments.config, arguments.dataset);
   reject_unknown_keys(experiment);
+  guard_output(arguments.output);
   // Opened first, so that a file that cannot be written shows before the work is done.
   OutputFile output(arguments.output);
   const std::vector<double> prior = estimate_prior(experiment, arguments.checkpoint, arguments.dataset, arguments.node);

@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "diagnostics/replay.h"
 #include "formats/output_file.h"
+#include "formats/output_guard.h"
 #include "runtime/failure.h"
 
 namespace rtrain::cli {
@@ -16,6 +17,7 @@ struct ReplayArguments {
 };
 
 void run_replay(const ReplayArguments& arguments) {
+  guard_output(arguments.findings);
   const Value findings = replay_crash(arguments.folder);
   const bool reproduced = findings.at("reproduced").as_bool();
   if (!arguments.findings.empty()) {

@@ -5,6 +5,7 @@
 #include "cli/shared.h"
 #include "config/config.h"
 #include "formats/output_file.h"
+#include "formats/output_guard.h"
 #include "report/report_page.h"
 
 namespace rtrain::cli {
@@ -37,6 +38,7 @@ void run_report(const ReportArguments& arguments) {
     }
     runs.push_back(RunRecord::read(folder));
   }
+  guard_output(arguments.output);
   write_file(arguments.output, report_page(runs));
 }
 

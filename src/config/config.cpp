@@ -13,6 +13,7 @@
 #include "base/text.h"
 #include "config/assignment.h"
 #include "config/config_node.h"
+#include "config/named_files.h"
 #include "config/recorder.h"
 #include "config/yaml_reader.h"
 
@@ -239,6 +240,7 @@ Config Config::parse(std::string_view text, const Path& file, const std::vector<
   }
   const config::Bound root{without_key(*tree, "vars"), scope_of(*tree)};
   config::check_references(root);
+  config::note_named_files(root);
   auto node = std::make_shared<ConfigNode>(root, "");
   config::record(*node, "start");
   // They are gone, but a misspelling should still find them.

@@ -25,10 +25,7 @@
 namespace rtrain {
 namespace {
 
-bool is_being_trained(const Network& network) {
-  return std::ranges::any_of(network.parameters(),
-                             [](const NamedParameter& named) { return named.parameter->value.requires_grad(); });
-}
+bool is_in_training(const Experiment& experiment) { return experiment.network().use() == Network::Use::training; }
 
 constexpr size_t kRecentSteps = 20;
 
@@ -128,6 +125,7 @@ CrashReporter::CrashReporter(const Experiment& experiment, int64_t rank)
 void CrashReporter::note_batch(const Activity& activity, const Batch& batch, const Pass& pass) {
   const Value facts = Value::Dict{{"format_version", kFormatVersion},
                                   {"activity", activity.name},
+                                  {"from_training_run", is_in_training(experiment_)},
                                   {"epoch", pass.epoch},
                                   {"step", pass.step},
                                   {"seq_tags", Value::list_of(batch.tags)},
@@ -163,6 +161,7 @@ Value CrashReporter::first_report(const Failure& failure, const Activity& activi
       {"format_version", kFormatVersion},
       {"error", failure.message},
       {"activity", activity.name},
+      {"from_training_run", is_in_training(experiment_)},
       {"epoch", pass.epoch},
       {"step", pass.step},
       {"node", failure.node},
@@ -195,7 +194,7 @@ CrashReport CrashReporter::write(const Failure& failure, const Activity& activit
                                       experiment_.config.resolved(),
                                       model.specs(),
                                       device,
-                                      is_being_trained(model.network())}
+                                      is_in_training(experiment_)}
                                 .write(folder);
                           });
   Value report = first_report(failure, activity, batch, pass);

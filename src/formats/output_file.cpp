@@ -4,45 +4,16 @@
 #include <zlib.h>
 
 #include <array>
-#include <cerrno>
-#include <cstdio>
 #include <new>
 #include <optional>
 #include <string>
 
-#include "base/error.h"
 #include "formats/descriptor.h"
 
 namespace rtrain {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr size_t kBufferBytes = size_t{64} << 10;
-
-// /dev/stdout and /dev/fd/N are links that may lead to a regular file, which the shell has already opened.
-bool is_stream(const Path& file) {
-  std::error_code ignored;
-  const bool names_descriptor = file.native().starts_with("/dev/std") || file.native().starts_with("/dev/fd/") ||
-                                file.native().starts_with("/proc/");
-  return names_descriptor || fs::is_other(file, ignored);
-}
-
-// A link stays a link: the file that it leads to is replaced.
-Path final_target(const Path& file) {
-  std::error_code error;
-  if (is_stream(file) || fs::is_directory(file, error)) {
-    throw Error("cannot write {}: it is not a regular file", file);
-  }
-  const Path target = fs::weakly_canonical(fs::absolute(file), error);
-  if (!error) {
-    fs::create_directories(target.parent_path(), error);
-  }
-  if (error) {
-    fail_to_write(file, error.value());
-  }
-  return target;
-}
 
 class Gzip {
  public:
@@ -84,25 +55,12 @@ Descriptor open_output(const Path& file, const std::optional<PendingFile>& pendi
 
 }  // namespace
 
-PendingFile::PendingFile(const Path& file)
-    : name_(file), target_(final_target(file)), temporary_(target_.native() + ".tmp") {
-  unlink(temporary_.c_str());
-  Descriptor::for_writing(temporary_, O_WRONLY | O_CREAT | O_EXCL, name_);
-}
-
-PendingFile::~PendingFile() {
-  if (!temporary_.empty()) {
-    unlink(temporary_.c_str());
-  }
-}
-
-void PendingFile::commit() {
-  Descriptor::for_writing(temporary_, O_WRONLY, name_).sync();
-  if (std::rename(temporary_.c_str(), target_.c_str()) != 0) {
-    fail_to_write(name_, errno);
-  }
-  temporary_.clear();
-  Descriptor::for_writing(target_.parent_path(), O_RDONLY | O_DIRECTORY, name_).sync();
+// /dev/stdout and /dev/fd/N are links that may lead to a regular file, which the shell has already opened.
+bool is_stream(const Path& file) {
+  std::error_code ignored;
+  const bool names_descriptor = file.native().starts_with("/dev/std") || file.native().starts_with("/dev/fd/") ||
+                                file.native().starts_with("/proc/");
+  return names_descriptor || std::filesystem::is_other(file, ignored);
 }
 
 void write_file(const Path& file, std::string_view bytes) {

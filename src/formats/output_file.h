@@ -8,8 +8,11 @@
 // Files that appear only once they are complete. A failure is an Error with the file's name and the system's reason.
 namespace rtrain {
 
-// An empty temporary file that `commit` syncs and renames to `file`, and that is removed otherwise. Its name is `file`
-// plus ".tmp", so that a later attempt replaces what a killed one left. Makes missing folders.
+// An empty temporary file that `commit` syncs and renames to `file`, and that is removed otherwise, also when a signal
+// ends the process. Makes missing folders.
+//
+// Its name is `file` plus ".rtrain-XXXXXXXX.tmp", so no two writers share one. It is locked while it lives: a second
+// writer of `file` is refused, and removes only what a killed one left.
 class PendingFile {
  public:
   explicit PendingFile(const Path& file);
@@ -21,10 +24,19 @@ class PendingFile {
   void commit();
 
  private:
+  struct Hold;
+
   Path name_;
   Path target_;
   Path temporary_;
+  std::unique_ptr<Hold> hold_;
 };
+
+// Removes the temporary files of this process. For a signal handler that is about to end it.
+void remove_pending_files();
+
+// Whether the file is a pipe, a device or an open descriptor, which is written directly.
+bool is_stream(const Path& file);
 
 void write_file(const Path& file, std::string_view bytes);
 

@@ -90,6 +90,14 @@ class Graph::Builder final : public NodeBuilder {
     vertex_.loss.value().as_error = true;
   }
 
+  void use_blank(const Options& options, int64_t label) override {
+    vertex_.blanks.push_back({peek(options.at("from")).origin, label, options.where("blank_index")});
+  }
+
+  void expect_sample_rate(const Options& options, int64_t rate) override {
+    vertex_.sample_rates.push_back({peek(options.at("from")).origin, rate, options.where("sampling_rate")});
+  }
+
   const Options& options() const override { return vertex_.definition.options; }
   const Behavior& behavior() const override { return graph_.behavior_; }
   Registry& registry() const override { return graph_.registry_; }
@@ -202,6 +210,9 @@ const Edge& Graph::edge(const Definitions::Target& target, const std::string& wh
 }
 
 const Edge& Graph::add_edge(std::string name, Spec spec, const Vertex* source) {
+  if (spec.origin.empty()) {
+    spec.origin = name;
+  }
   edges_.push_back({edges_.size(), std::move(name), std::move(spec), source});
   return edges_.back();
 }

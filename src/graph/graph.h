@@ -42,8 +42,12 @@ struct Vertex {
   const Edge* memory = nullptr;
   // Set for a loss.
   std::optional<LossInfo> loss{};
+  // See NodeBuilder::use_blank and expect_sample_rate.
+  std::vector<Assumption> blanks{};
+  std::vector<Assumption> sample_rates{};
 
   const std::string& name() const { return definition.name; }
+  bool is_search() const { return !outputs.empty() && outputs[0]->spec.search; }
 };
 
 class Graph {

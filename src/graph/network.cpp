@@ -6,7 +6,9 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "graph/agreement.h"
 #include "graph/graph.h"
+#include "graph/idle_options.h"
 #include "graph/schedule.h"
 #include "ops/packed_matrix.h"
 
@@ -108,12 +110,16 @@ struct Network::State {
         losses.push_back(*vertex.loss);
       }
     }
+    check_blanks(graph);
+    check_vocabularies(graph);
+    warn_of_idle_options(graph, root);
   }
 
   Graph graph;
   std::vector<NamedParameter> parameters;
   std::optional<ops::WeightsType> weights_type;
   std::vector<LossInfo> losses;
+  Use use = Use::inference;
 };
 
 Network::Network(const Options& root, Specs data, Registry& registry)
@@ -135,8 +141,29 @@ Spec Network::spec_of(const Setting& reference) const {
   return state_->graph.edge(reference.as<std::string>(), reference.where()).spec;
 }
 
+std::map<std::string, Spec::Search> Network::searches(const Plan& plan) const {
+  std::map<std::string, Spec::Search> searches;
+  for (const Vertex& vertex : state_->graph.vertices()) {
+    if (vertex.is_search() && plan.nodes().contains(vertex.name())) {
+      searches.emplace(vertex.name(), *vertex.outputs[0]->spec.search);
+    }
+  }
+  return searches;
+}
+
+std::vector<Assumption> Network::sample_rates() const {
+  std::vector<Assumption> rates;
+  for (const Vertex& vertex : state_->graph.vertices()) {
+    rates.insert(rates.end(), vertex.sample_rates.begin(), vertex.sample_rates.end());
+  }
+  return rates;
+}
+
+Network::Use Network::use() const { return state_->use; }
+
 void Network::place(at::Device device, at::ScalarType compute_type, Use use) {
   using enum ops::WeightsType;
+  state_->use = use;
   Parameter::Storage constant{device, state_->weights_type, ops::packing_pays(device, compute_type)};
   if (use == Use::training) {
     // A frozen matrix is saved as it is held, and a backward pass would have to unpack it.

@@ -33,6 +33,15 @@ struct LossInfo {
   bool trains() const { return !as_error && scale != 0; }
 };
 
+// A number that a node or loss takes for granted of a value, such as its sample rate.
+struct Assumption {
+  // See Spec::origin.
+  std::string origin;
+  int64_t value = 0;
+  // The key that says so.
+  std::string where;
+};
+
 class Schedule;
 
 // The nodes to run for some losses and values, in order. Valid as long as its Network.
@@ -71,11 +80,17 @@ class Network {
   const std::vector<NamedParameter>& parameters() const;
   // Of the node, named output or data key that the setting names; an unknown one is an InputError at the setting.
   Spec spec_of(const Setting& reference) const;
+  // The searches that the plan runs, by name.
+  std::map<std::string, Spec::Search> searches(const Plan& plan) const;
+  // What the front ends expect of their samples.
+  std::vector<Assumption> sample_rates() const;
 
   // Drops all values, and decides how each parameter is held on the device, by `weights_dtype` and by whether it will
   // be trained. `compute_type` is that of the activations.
   enum class Use { training, inference };
   void place(at::Device device, at::ScalarType compute_type, Use use);
+  // That of the latest `place`.
+  Use use() const;
   // Draws start values for the parameters that nothing has been loaded into. They depend only on `seed` and the name.
   // Nothing requires a gradient yet.
   void initialize_missing(uint64_t seed);

@@ -32,6 +32,8 @@ struct LossValue {
   at::Tensor sum;
   // The number of frames or labels that it is the sum over.
   int64_t count = 0;
+  // Undefined, or a float32 scalar on the device: the part of `count` in sequences too short to be scored, which add 0.
+  at::Tensor too_short{};
 };
 
 // An entry of `losses`. It declares inputs as a node does, but no output.
@@ -101,6 +103,11 @@ class NodeBuilder {
 
   // For a loss that has no gradient: makes it as_error.
   virtual void count_as_error() = 0;
+
+  // These say what is assumed of the value that `from` names in `options`, so that it can be checked: which label of
+  // the logits is CTC's blank (the key `blank_index`), and the rate of the samples (the key `sampling_rate`).
+  virtual void use_blank(const Options& options, int64_t label) = 0;
+  virtual void expect_sample_rate(const Options& options, int64_t rate) = 0;
 
   virtual const Options& options() const = 0;
   virtual const Behavior& behavior() const = 0;

@@ -18,9 +18,14 @@ struct Spec {
   // What a search adds to its labels. See search/hypotheses.h.
   struct Search {
     // The data key whose vocabulary gives the text; empty for none.
-    std::string vocab_of;
+    std::string vocab_of{};
     // The names of the scores that the total is made of.
-    std::vector<std::string> parts;
+    std::vector<std::string> parts{};
+    // The place of `max_seq_len`, if that can cut a hypothesis before its end. The search then has the output `cut`.
+    std::string limit_where{};
+    bool limit_is_default = false;
+    // The origin of the lists, if the search only reorders them. It then has the output `index`.
+    std::string reorders{};
   };
 
   Kind kind = Kind::real;
@@ -35,8 +40,9 @@ struct Spec {
   std::function<std::string(int64_t)> label_name{};
   std::optional<int64_t> bos_label{};
   std::optional<int64_t> eos_label{};
-  // For a waveform whose dataset states it.
-  std::optional<int64_t> sample_rate{};
+  // The data key or node that gave the labels, logits or samples their meaning. The graph fills it in, and a node that
+  // copies its input's spec passes it on.
+  std::string origin{};
 
   int64_t dim() const { return frame_shape.back(); }
   // What dim(KEY) gives.

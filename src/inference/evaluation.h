@@ -9,30 +9,17 @@
 
 namespace rtrain {
 
-struct Hypothesis;
-
-// The texts that a metric compares on a dataset.
-class MetricTexts {
- public:
-  MetricTexts(const Metric& metric, const Experiment& experiment, const Schema& schema, const std::string& dataset);
-
-  std::string of(const Hypothesis& hypothesis) const;
-  // Without the labels that the target's vocabulary added.
-  std::string reference(const Batch& batch, int64_t sequence) const;
-
- private:
-  std::string target_;
-  VocabularyPtr vocabulary_;
-  Field field_;
-};
-
 struct Evaluation {
   Scores losses, metrics;
-  // The first few sequences with their reference and hypothesis.
+  // What the scores rest on: `sequences`, each metric's reference `words`, each loss's `loss_counts`, and for each
+  // search the `cut_hypotheses` among the best.
+  Value::Dict counts;
+  // A few sequences from all over the dataset, with their reference and hypothesis.
   Value::List samples;
 };
 
 // Scores the dataset `name`, shared out among the ranks. Gives nothing if `should_stop` said so on any of them.
+// Having nothing to score is an InputError, and in training a warning.
 std::optional<Evaluation> evaluate(Experiment& experiment, CrashReporter& reporter, const Ranks& ranks,
                                    const std::string& name, int64_t epoch, int64_t step,
                                    const std::function<bool()>& should_stop);

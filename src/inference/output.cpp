@@ -39,6 +39,7 @@ NamedOutput::NamedOutput(std::string name, const Setting& setting, const Experim
   spec_ = experiment.network().spec_of(setting);
   if (spec_.search && !spec_.search->vocab_of.empty()) {
     vocabulary_ = experiment.schema().at(spec_.search->vocab_of).vocab;
+    texts_.emplace(*spec_.search, experiment.schema());
   }
 }
 
@@ -79,27 +80,31 @@ std::vector<Array> NamedOutput::arrays(const Batch& batch, const Results& result
   return arrays;
 }
 
-Value::List NamedOutput::values(const Batch& batch, const Results& results) const {
+Value::List NamedOutput::values(const BatchResults& done) const {
   Value::List values;
   if (is_search()) {
-    for (const NBestList& list : hypotheses(results)) {
-      values.push_back(describe(list));
+    for (const NBestList& list : hypotheses(done.results)) {
+      values.push_back(describe(list, done, std::ssize(values)));
     }
     return values;
   }
   const bool has_time = data_field_ ? data_field_->has_time : spec_.has_time;
-  for (const Array& array : arrays(batch, results)) {
+  for (const Array& array : arrays(done.batch, done.results)) {
     values.emplace_back(has_time ? array : array.reshaped(array.frame_shape()));
   }
-  return data_field_ ? values : grouped_by_owner(std::move(values), *results.values.at(source_).layout);
+  return data_field_ ? values : grouped_by_owner(std::move(values), *done.results.values.at(source_).layout);
 }
 
-Value NamedOutput::describe(const NBestList& list) const {
+Value NamedOutput::describe(const NBestList& list, const BatchResults& done, int64_t sequence) const {
+  const std::vector<std::string> texts = texts_ ? texts_->of(list, done, sequence) : std::vector<std::string>();
   Value::List entries;
   for (const Hypothesis& hypothesis : list) {
     Value::Dict entry{{"score", hypothesis.score}, {"labels", Array::of(hypothesis.labels)}};
-    if (vocabulary_) {
-      entry.emplace_back("text", text_of(hypothesis));
+    if (texts_) {
+      entry.emplace_back("text", texts[entries.size()]);
+    }
+    if (hypothesis.cut && !spec_.search->limit_where.empty()) {
+      entry.emplace_back("cut", true);
     }
     Value::Dict parts;
     for (size_t i = 0; i < hypothesis.parts.size(); ++i) {

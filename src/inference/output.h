@@ -4,8 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/experiment.h"
-#include "search/hypotheses.h"
+#include "inference/texts.h"
 
 namespace rtrain {
 
@@ -17,19 +16,19 @@ class NamedOutput {
   const std::string& name() const { return name_; }
   bool is_search() const { return spec_.search.has_value(); }
   // Whether it is a search with a vocabulary.
-  bool has_text() const { return vocabulary_ != nullptr; }
+  bool has_text() const { return texts_.has_value(); }
 
   // As an HDF file holds it: of a search, the best hypothesis.
   Field field() const;
   std::vector<Array> arrays(const Batch& batch, const Results& results) const;
   // As a line of JSON holds it.
-  Value::List values(const Batch& batch, const Results& results) const;
+  Value::List values(const BatchResults& done) const;
 
   std::vector<NBestList> hypotheses(const Results& results) const { return read_hypotheses(results.values, source_); }
-  std::string text_of(const Hypothesis& hypothesis) const { return vocabulary_->text_of(hypothesis.labels); }
+  const HypothesisTexts& texts() const { return *texts_; }
 
  private:
-  Value describe(const NBestList& list) const;
+  Value describe(const NBestList& list, const BatchResults& done, int64_t sequence) const;
 
   std::string name_, source_;
   Setting setting_;
@@ -37,6 +36,7 @@ class NamedOutput {
   std::optional<Field> data_field_;
   Spec spec_;
   VocabularyPtr vocabulary_;
+  std::optional<HypothesisTexts> texts_;
 };
 
 }  // namespace rtrain

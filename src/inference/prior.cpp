@@ -35,19 +35,20 @@ std::vector<double> estimate_prior(Experiment& experiment, const CheckpointChoic
   const InferenceJob job{{"prior over " + dataset, false, {node}},
                          dataset,
                          experiment.catalog.get(dataset),
-                         experiment.loading.evaluate,
+                         batching_for_frames(experiment),
                          std::max<int64_t>(epoch, 1)};
   int64_t frames = 0;
-  for_each_result(experiment, reporter, job, [&](const Batch& batch, const Results& results) {
-    const at::Tensor& logits = results.values.at(node).values;
+  const Coverage coverage = for_each_result(experiment, reporter, job, [&](const BatchResults& done) {
+    const at::Tensor& logits = done.results.values.at(node).values;
     const Array sums = to_array(logits.softmax(1, at::kFloat).sum(0, false, at::kDouble));
     if (std::isnan(sums.values<double>()[0])) {
-      throw Error("{} gave inf or nan in the batch that starts with '{}'", node, batch.tags.front());
+      throw Error("{} gave inf or nan in the batch that starts with '{}'", node, done.batch.tags.front());
     }
     std::ranges::transform(prior, sums.values<double>(), prior.begin(), std::plus{});
     frames += logits.size(0);
     return true;
   });
+  coverage.report(experiment, job);
   if (frames == 0) {
     throw InputError("{} has no frames on {}, so there is nothing to average", node, dataset);
   }
@@ -55,7 +56,8 @@ std::vector<double> estimate_prior(Experiment& experiment, const CheckpointChoic
   for (double& value : prior) {
     value = std::log(std::clamp(value / double(frames), kLeastProbability, 1.0));
   }
-  log::info("averaged {} labels over {} frames", prior.size(), frames);
+  log::info("averaged {} labels over {} frames of {} sequences", prior.size(), frames,
+            coverage.sequences - coverage.dropped);
   return prior;
 }
 

@@ -17,9 +17,10 @@ class TextWriter final : public ResultWriter {
  public:
   TextWriter(NamedOutput output, const Path& file) : output_(std::move(output)), file_(file) {}
 
-  void add(const Batch&, const Results& results) override {
-    for (const NBestList& list : output_.hypotheses(results)) {
-      file_.write(as_line(list.empty() ? "" : output_.text_of(list.front())));
+  void add(const BatchResults& done) override {
+    const std::vector<NBestList> lists = output_.hypotheses(done.results);
+    for (int64_t i = 0; i < std::ssize(lists); ++i) {
+      file_.write(as_line(output_.texts().of(std::span(lists[i]).first(1), done, i)[0]));
     }
     file_.flush();
   }
@@ -46,17 +47,18 @@ class TextDictWriter final : public ResultWriter {
  public:
   TextDictWriter(NamedOutput output, const Path& file) : output_(std::move(output)), file_(file) { file_.write("{\n"); }
 
-  void add(const Batch& batch, const Results& results) override {
-    const std::vector<NBestList> lists = output_.hypotheses(results);
-    for (size_t i = 0; i < lists.size(); ++i) {
+  void add(const BatchResults& done) override {
+    const Batch& batch = done.batch;
+    const std::vector<NBestList> lists = output_.hypotheses(done.results);
+    for (int64_t i = 0; i < std::ssize(lists); ++i) {
       if (!tags_.insert(batch.tags[i]).second) {
         throw InputError("the seq tag '{}' stands twice, which a text_dict cannot hold; use --format jsonl",
                          batch.tags[i]);
       }
       file_.write(string_literal(batch.tags[i]) + ": [\n");
-      for (const Hypothesis& hypothesis : lists[i]) {
-        file_.write(
-            fmt::format("  ({}, {}),\n", float_literal(hypothesis.score), string_literal(output_.text_of(hypothesis))));
+      const std::vector<std::string> texts = output_.texts().of(lists[i], done, i);
+      for (size_t rank = 0; rank < texts.size(); ++rank) {
+        file_.write(fmt::format("  ({}, {}),\n", float_literal(lists[i][rank].score), string_literal(texts[rank])));
       }
       file_.write("],\n");
     }
@@ -78,14 +80,14 @@ class JsonLinesWriter final : public ResultWriter {
  public:
   JsonLinesWriter(std::vector<NamedOutput> outputs, const Path& file) : outputs_(std::move(outputs)), file_(file) {}
 
-  void add(const Batch& batch, const Results& results) override {
+  void add(const BatchResults& done) override {
     std::vector<Value> lines;
-    lines.reserve(batch.tags.size());
-    for (const std::string& tag : batch.tags) {
+    lines.reserve(done.batch.tags.size());
+    for (const std::string& tag : done.batch.tags) {
       lines.emplace_back(Value::Dict{{"seq_tag", tag}});
     }
     for (const NamedOutput& output : outputs_) {
-      Value::List values = output.values(batch, results);
+      Value::List values = output.values(done);
       for (size_t i = 0; i < lines.size(); ++i) {
         lines[i].set(output.name(), std::move(values[i]));
       }
@@ -108,10 +110,11 @@ class HdfResultWriter final : public ResultWriter {
   HdfResultWriter(std::vector<NamedOutput> outputs, const Path& file)
       : outputs_(std::move(outputs)), schema_(schema_of(outputs_)), file_(file, schema_) {}
 
-  void add(const Batch& batch, const Results& results) override {
+  void add(const BatchResults& done) override {
+    const Batch& batch = done.batch;
     std::vector<Example> examples(batch.size());
     for (const NamedOutput& output : outputs_) {
-      const std::vector<Array> arrays = output.arrays(batch, results);
+      const std::vector<Array> arrays = output.arrays(batch, done.results);
       for (size_t i = 0; i < examples.size(); ++i) {
         examples[i].tag = batch.tags[i];
         examples[i].data[output.name()] = arrays[i].cast(schema_.at(output.name()).dtype);

@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "runtime/experiment.h"
+#include "inference/inference.h"
 
 namespace rtrain {
 
@@ -11,7 +11,7 @@ namespace rtrain {
 class ResultWriter {
  public:
   virtual ~ResultWriter() = default;
-  virtual void add(const Batch& batch, const Results& results) = 0;
+  virtual void add(const BatchResults& done) = 0;
   virtual void commit() = 0;
 };
 

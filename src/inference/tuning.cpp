@@ -6,8 +6,9 @@
 #include <cmath>
 #include <set>
 
-#include "inference/evaluation.h"
+#include "base/log.h"
 #include "inference/search_weights.h"
+#include "inference/texts.h"
 #include "runtime/parameters.h"
 #include "search/hypotheses.h"
 
@@ -63,34 +64,43 @@ class HypothesisPool {
     const int64_t epoch =
         load_for_inference(experiment, request.checkpoint, experiment.network().plan(false, {search}));
     Dataset& dataset = experiment.catalog.get(request.dataset);
-    const MetricTexts texts(metric, experiment, dataset.schema(), request.dataset);
+    const HypothesisTexts hypotheses(*experiment.network().spec_of(metric.search).search, experiment.schema());
+    const ReferenceTexts references(metric.target, experiment, dataset.schema(), request.dataset);
 
     CrashReporter reporter(experiment, 0);
     const InferenceJob job{{"searching " + request.dataset, false, {search}},
                            request.dataset,
                            dataset,
-                           experiment.loading.evaluate,
+                           batching_for_metrics(experiment),
                            std::max<int64_t>(epoch, 1)};
     TextMetric::Counts total(metric.measure->count("", "").size());
+    const bool is_first_run = lists_.empty();
     size_t sequence = 0;
-    for_each_result(experiment, reporter, job, [&](const Batch& batch, const Results& results) {
-      const std::vector<NBestList> found = read_hypotheses(results.values, search);
+    int64_t words = 0;
+    const Coverage coverage = for_each_result(experiment, reporter, job, [&](const BatchResults& done) {
+      const std::vector<NBestList> found = read_hypotheses(done.results.values, search);
       lists_.resize(std::max(lists_.size(), sequence + found.size()));
       known_.resize(lists_.size());
-      for (int64_t i = 0; i < batch.size(); ++i, ++sequence) {
-        const std::string reference = texts.reference(batch, i);
-        const auto count = [&](const Hypothesis& own) { return metric.measure->count(texts.of(own), reference); };
-        std::ranges::transform(total, count(found[i].front()), total.begin(), std::plus{});
-        for (const Hypothesis& own : found[i]) {
+      for (int64_t i = 0; i < done.batch.size(); ++i, ++sequence) {
+        const std::string reference = references.of(done, i);
+        const std::vector<std::string> texts = hypotheses.of(found[i], done, i);
+        words += count_words(reference);
+        std::ranges::transform(total, metric.measure->count(texts[0], reference), total.begin(), std::plus{});
+        for (size_t rank = 0; rank < texts.size(); ++rank) {
+          const Hypothesis& own = found[i][rank];
           if (is_rerank || known_[sequence].insert(own.labels).second) {
-            lists_[sequence].push_back({normalized_parts(own, weights), count(own)});
+            lists_[sequence].push_back({normalized_parts(own, weights), metric.measure->count(texts[rank], reference)});
           }
         }
       }
       return true;
     });
-    if (lists_.empty()) {
-      throw InputError("{} has no sequences to tune on", request.dataset);
+    coverage.report(experiment, job);
+    if (words == 0) {
+      throw InputError("{} has no {} to tune on", request.dataset, sequence == 0 ? "sequences" : "reference words");
+    }
+    if (is_first_run) {
+      log::info("tuning on {} sequences with {} reference words", sequence, words);
     }
     return metric.measure->value(total);
   }

@@ -132,6 +132,8 @@ TextMetric::Counts TextMetric::count_list(const std::vector<std::string>& hypoth
   return best;
 }
 
+int64_t count_words(std::string_view text) { return std::ssize(words_of(replace_invalid_utf8(text))); }
+
 void MetricClass::add_builtin(Registry& registry) {
   registry.add<MetricClass>("wer", error_rate_over(words_of));
   registry.add<MetricClass>("cer", error_rate_over(characters_of));

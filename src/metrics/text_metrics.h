@@ -27,6 +27,9 @@ class TextMetric {
   Counts count_list(const std::vector<std::string>& hypotheses, std::string_view reference) const;
 };
 
+// As `wer` counts them.
+int64_t count_words(std::string_view text);
+
 class Registry;
 
 struct MetricClass {

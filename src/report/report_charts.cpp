@@ -19,6 +19,15 @@ Chart chart_of(const std::vector<RunRecord>& runs, Curve RunRecord::* curve, Cha
   return chart;
 }
 
+// A frame of audio is one sample, of which a second says little. Runs of release 1 have only that, though.
+Chart speed_chart(const std::vector<RunRecord>& runs, Curve RunRecord::* frames, Curve RunRecord::* audio,
+                  const std::string& x_name) {
+  const bool all_have_audio =
+      std::ranges::none_of(runs, [&](const RunRecord& run) { return (run.*audio).points().empty(); });
+  return all_have_audio ? chart_of(runs, audio, {"hours of audio an hour", x_name, true})
+                        : chart_of(runs, frames, {"frames per second", x_name, true});
+}
+
 std::map<std::string, Curve> score_curves(const RunRecord& run) {
   std::map<std::string, Curve> curves;
   for (const auto& [epoch, record] : run.epochs) {
@@ -47,7 +56,7 @@ std::vector<Chart> charts_by_epoch(const std::vector<RunRecord>& runs) {
       chart_named(charts, title, "epoch").lines.push_back(std::move(line));
     }
   }
-  charts.push_back(chart_of(runs, &RunRecord::epoch_frames_per_second, {"frames per second", "epoch", true}));
+  charts.push_back(speed_chart(runs, &RunRecord::epoch_frames_per_second, &RunRecord::epoch_audio_per_second, "epoch"));
   return charts;
 }
 
@@ -60,7 +69,7 @@ std::vector<Chart> charts_by_step(const std::vector<RunRecord>& runs) {
   }
   charts.push_back(chart_of(runs, &RunRecord::learning_rate, {"learning rate", "step", true}));
   charts.push_back(chart_of(runs, &RunRecord::gradient_norm, {"gradient norm", "step"}));
-  charts.push_back(chart_of(runs, &RunRecord::frames_per_second, {"frames per second", "step", true}));
+  charts.push_back(speed_chart(runs, &RunRecord::frames_per_second, &RunRecord::audio_per_second, "step"));
   return charts;
 }
 

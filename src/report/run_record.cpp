@@ -38,6 +38,9 @@ void add_step(RunRecord& run, const Value& line) {
   if (const Value* frames = given(line, "frames"); frames != nullptr && seconds > 0) {
     run.frames_per_second.add(step, frames->as_number() / seconds, seconds);
   }
+  if (const Value* audio = given(line, "audio_seconds"); audio != nullptr && seconds > 0) {
+    run.audio_per_second.add(step, audio->as_number() / seconds, seconds);
+  }
 }
 
 void add_samples(RunRecord& run, int64_t epoch, const Value& by_dataset) {
@@ -56,7 +59,11 @@ void add_samples(RunRecord& run, int64_t epoch, const Value& by_dataset) {
 void add_epoch(RunRecord& run, const Value& line) {
   const int64_t epoch = line.at("epoch").as_int();
   add_epoch_line(run.epochs, line);
-  run.train_seconds += line.at("train_seconds").as_number();
+  const double seconds = line.at("train_seconds").as_number();
+  run.train_seconds += seconds;
+  if (const Value* audio = given(line, "audio_seconds"); audio != nullptr && seconds > 0) {
+    run.epoch_audio_per_second.add(static_cast<double>(epoch), audio->as_number() / seconds);
+  }
   if (const Value* speed = given(line, "frames_per_second")) {
     run.epoch_frames_per_second.add(static_cast<double>(epoch), speed->as_number());
   }
@@ -113,9 +120,22 @@ void read_config(RunRecord& run) {
   run.ranking.measure = Config::parse(to_json(run.config), file).root().get("learning_rate_control_error_measure", "");
 }
 
-RunRecord::Crash read_crash(const Path& run_folder, const Path& folder) {
+// `forward` and `eval` leave their reports in the same folder. In release 1 only the activity and the step tell.
+bool is_from_training_run(const Value& report) {
+  if (const Value* stated = given(report, "from_training_run")) {
+    return stated->as_bool();
+  }
+  const Value* activity = given(report, "activity");
+  const Value* step = given(report, "step");
+  return activity == nullptr || *activity == "training" || step == nullptr || step->as_int() > 0;
+}
+
+std::optional<RunRecord::Crash> read_crash(const Path& run_folder, const Path& folder) {
   try {
     const Value report = parse_json(read_text(run_folder / folder / "report.json"));
+    if (!is_from_training_run(report)) {
+      return std::nullopt;
+    }
     const auto text = [&](const char* key) { return given(report, key) != nullptr ? report.at(key).as_string() : ""; };
     const auto number = [&](const char* key) {
       return given(report, key) != nullptr ? std::optional(report.at(key).as_int()) : std::nullopt;
@@ -127,15 +147,18 @@ RunRecord::Crash read_crash(const Path& run_folder, const Path& folder) {
     return crash;
   } catch (const InputError& error) {
     // A dying process may not get to finish its report. It has crashed all the same.
-    return {folder, fmt::format("the report cannot be read: {}", error.what())};
+    return RunRecord::Crash{folder, fmt::format("the report cannot be read: {}", error.what())};
   }
 }
 
 void read_crashes(RunRecord& run) {
   std::error_code no_such_folder;
   for (const auto& entry : std::filesystem::directory_iterator(run.folder / "crash", no_such_folder)) {
-    if (std::filesystem::exists(entry.path() / "report.json")) {
-      run.crashes.push_back(read_crash(run.folder, "crash" / entry.path().filename()));
+    if (!std::filesystem::exists(entry.path() / "report.json")) {
+      continue;
+    }
+    if (std::optional<RunRecord::Crash> crash = read_crash(run.folder, "crash" / entry.path().filename())) {
+      run.crashes.push_back(std::move(*crash));
     }
   }
   std::ranges::sort(run.crashes, {}, [](const RunRecord::Crash& c) { return std::tie(c.epoch, c.step, c.folder); });

@@ -48,12 +48,15 @@ struct RunRecord {
   std::map<std::string, Curve> losses;
   Curve learning_rate;
   Curve gradient_norm;
+  // Per second of training; the second is empty without audio.
   Curve frames_per_second;
+  Curve audio_per_second;
 
   History epochs;
   Ranking ranking;
   double train_seconds = 0;
   Curve epoch_frames_per_second;
+  Curve epoch_audio_per_second;
   // The latest of each dataset.
   std::map<std::string, Samples> samples;
 

@@ -27,6 +27,8 @@ class Experiment : public Setup {
   std::vector<std::string> output_nodes() const;
   // Refuses a dataset, with the schema `given`, that cannot feed the plan.
   void require_keys(const Plan& plan, const Schema& given, const std::string& dataset) const;
+  // For training: refuses a learning_rate_control_error_measure that no dataset could give, and two scores of one name.
+  void require_known_measure() const;
 
  private:
   // Gives false if the config names a data key that was not known before, and is now.

@@ -7,7 +7,6 @@
 #include <numeric>
 
 #include "base/log.h"
-#include "data/audio_reader.h"
 #include "nn/classes.h"
 #include "ops/transfer.h"
 #include "runtime/determinism.h"
@@ -54,7 +53,6 @@ Specs specs_of(const Schema& schema) {
     spec.frame_shape = field.frame_shape;
     spec.has_time = field.has_time;
     spec.classes = field.classes;
-    spec.sample_rate = field.audio ? field.audio->sample_rate() : std::nullopt;
     if (field.vocab) {
       spec.label_name = [vocab = field.vocab](int64_t id) { return vocab->label(id); };
       spec.bos_label = field.vocab->bos_id();

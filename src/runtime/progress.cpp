@@ -3,6 +3,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cmath>
 #include <indicators/progress_bar.hpp>
 #include <sstream>
@@ -37,6 +38,12 @@ std::string format_duration(double seconds) {
   const auto whole = static_cast<int64_t>(std::llround(seconds));
   return whole < 3600 ? fmt::format("{}:{:02}", whole / 60, whole % 60)
                       : fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
+}
+
+std::string describe_speed(double frames, double audio_seconds, double seconds) {
+  seconds = std::max(seconds, 1e-9);
+  return audio_seconds > 0 ? fmt::format("{:.1f} h of audio/h", audio_seconds / seconds)
+                           : fmt::format("{:.0f} frames/s", frames / seconds);
 }
 
 Progress::Progress(std::string title, bool visible)

@@ -28,6 +28,8 @@ class Stopwatch {
 
 // "1:02:03" or "2:03"
 std::string format_duration(double seconds);
+// "1234 frames/s", or for audio "56.7 h of audio/h"
+std::string describe_speed(double frames, double audio_seconds, double seconds);
 
 // A bar on a terminal, otherwise a plain line now and then.
 class Progress {

@@ -145,8 +145,20 @@ class ArpaModel::Reader {
     return float(std::max(*score, kLog10OfZero) * std::numbers::ln10);
   }
 
+  // Makes `word` a second name for the first of these spellings that the file has. Says whether the word is known now.
+  bool find_spelling(const char* word, std::initializer_list<const char*> spellings) {
+    for (const char* spelling : spellings) {
+      if (const std::optional<int32_t> id = model_.find(spelling)) {
+        model_.words_.emplace(word, *id);
+      }
+    }
+    return model_.find(word).has_value();
+  }
+
   void add_special_words(std::vector<Ngram>& level) {
-    if (!model_.find("</s>")) {
+    model_.lists_unknown_ = find_spelling("<unk>", {"<UNK>", "<Unk>", "[UNK]", "[unk]", "[UNKNOWN]", "!!UNK"});
+    find_spelling("<s>", {"<S>", "!SENT_START"});
+    if (!find_spelling("</s>", {"</S>", "!SENT_END"})) {
       throw error("the 1-grams that end here lack </s>, so no sequence could end");
     }
     for (const char* word : {"<s>", "<unk>"}) {

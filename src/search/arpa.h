@@ -24,6 +24,8 @@ class ArpaModel {
   // Words are numbered from 0. <s>, </s> and <unk> are always among them.
   int64_t size() const { return std::ssize(levels_.front()); }
   std::optional<int32_t> find(const std::string& word) const;
+  // Whether the file has <unk> in some spelling. If not, that word has the probability 10^-99.
+  bool lists_unknown() const { return lists_unknown_; }
 
   // The 1-grams, the 2-grams ..., each sorted by context and word.
   const std::vector<std::vector<Ngram>>& levels() const { return levels_; }
@@ -37,6 +39,7 @@ class ArpaModel {
   std::optional<int32_t> find_ngram(std::span<const int32_t> words) const;
 
   std::unordered_map<std::string, int32_t> words_;
+  bool lists_unknown_ = false;
   std::vector<std::vector<Ngram>> levels_;
 };
 

@@ -1,5 +1,11 @@
 #include <ATen/core/grad_mode.h>
 
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+
+#include "base/notice.h"
+#include "base/text.h"
 #include "ops/transfer.h"
 #include "search/beam.h"
 #include "search/labels.h"
@@ -23,7 +29,14 @@ class BeamNode : public Node {
     }
     ScorerSet::Run run = scorers_.start(*sources, inputs, context);
     run.append(prompts);
-    return search_outputs(beam_search(run, limits, beam_), beam_.num_parts, sources);
+    std::vector<NBestList> lists = beam_search(run, limits, beam_);
+    for (size_t i = 0; i < lists.size(); ++i) {
+      for (Hypothesis& hypothesis : lists[i]) {
+        // The end takes a step too.
+        hypothesis.cut = std::ssize(hypothesis.labels) == limits[i];
+      }
+    }
+    return search_outputs(lists, search_, sources);
   }
 
  protected:
@@ -36,6 +49,7 @@ class BeamNode : public Node {
              .length_exponent = options.between("length_normalization_exponent", -10, 10, default_exponent),
              .num_parts = scorers_.parts().size(),
              .max_active_sources = options.at_least("max_active_seqs", 1, beam_.max_active_sources)};
+    search_.parts = scorers_.parts();
   }
 
   // To be called after `configure`, since the prompt is the last input.
@@ -43,7 +57,7 @@ class BeamNode : public Node {
     return prompt_ = Prompt(options, build, alphabet);
   }
 
-  std::vector<std::string> parts() const { return scorers_.parts(); }
+  Spec::Search search_;
 
  private:
   // `source_length` is that of the first input.
@@ -65,7 +79,10 @@ class BeamSearch final : public BeamNode {
     if (!add_prompt(options, build, alphabet).has_input() && !has_encoder_) {
       throw options.error("from", "this model has no encoder; name the data key that it should continue under prompt");
     }
-    declare_search_outputs(build, alphabet.size, parts());
+    if (alphabet.end) {
+      note_length_limit(search_, options);
+    }
+    declare_search_outputs(build, alphabet.size, search_);
 
     if (const std::optional<Setting> limit = options.find("max_seq_len")) {
       std::vector<std::string> variables = {"prompt_len"};
@@ -102,12 +119,36 @@ class BeamSearch final : public BeamNode {
   std::string limit_location_;
 };
 
+// Such as <blk>, [PAD], _ or BLANK.
+bool looks_like_blank(std::string label) {
+  std::ranges::transform(label, label.begin(), [](unsigned char c) { return std::tolower(c); });
+  const bool in_brackets = label.size() > 2 && (label.ends_with('>') || label.ends_with(']'));
+  return (in_brackets && label != "</s>" && label != "<unk>") || label == "_" ||
+         label.find("blank") != std::string::npos;
+}
+
+// A config that only searches has no loss to compare the blank with, but the vocabulary may tell.
+void check_ctc_vocabulary(const Options& options, const Spec& vocabulary, int64_t size) {
+  if (vocabulary.classes > size) {
+    warn_once("labels_differ", "{}: this vocabulary has {} labels, but the logits have only {}",
+              options.where("vocab_of"), *vocabulary.classes, size);
+  } else if (vocabulary.classes == size && !options.find("blank_index") &&
+             !looks_like_blank(vocabulary.label_name(size - 1))) {
+    warn_once("blank_is_a_label",
+              "{}: is the last label by default, but that is '{}' in the vocabulary; state the blank",
+              options.where("blank_index"), excerpt(vocabulary.label_name(size - 1)));
+  }
+}
+
 // The blank stands for the end of a hypothesis.
 Alphabet read_ctc_alphabet(const Options& options, NodeBuilder& build) {
   const Spec logits = build.peek(options.at("from"));
   require_ctc_logits(options, logits);
   Alphabet alphabet = read_alphabet(options, build, logits.dim());
-  alphabet.end = blank_label(options, alphabet.size);
+  alphabet.end = blank_label(options, build, alphabet.size);
+  if (alphabet.vocabulary) {
+    check_ctc_vocabulary(options, *alphabet.vocabulary, alphabet.size);
+  }
   return alphabet;
 }
 
@@ -116,7 +157,7 @@ class CtcPrefixSearch final : public BeamNode {
   CtcPrefixSearch(const Options& options, NodeBuilder& build) {
     const Alphabet alphabet = read_ctc_alphabet(options, build);
     configure(options, build, alphabet, make_ctc_scorer(options, build, alphabet), 0);
-    declare_search_outputs(build, alphabet.labels(), parts());
+    declare_search_outputs(build, alphabet.labels(), search_);
   }
 
  private:
@@ -149,8 +190,11 @@ class CtcGreedySearch final : public Node {
           hypothesis.labels.push_back(path[t]);
         }
       }
+      if (std::isnan(hypothesis.score)) {
+        throw Error("a model of the search gave the score nan");
+      }
     }
-    return search_outputs(lists, 0, logits.layout);
+    return search_outputs(lists, {}, logits.layout);
   }
 
  private:

@@ -13,7 +13,7 @@ class CtcScorer final : public Scorer {
     if (options.get("weight", 1.0) < 0) {
       throw options.error("weight", "a negative weight would favour what CTC finds impossible; use 0 or more");
     }
-    blank_ = blank_label(options, logits.dim());
+    blank_ = blank_label(options, build, logits.dim());
     labels_ = model_labels(options, alphabet, logits.dim(), blank_);
   }
 

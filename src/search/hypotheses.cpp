@@ -8,27 +8,39 @@
 
 namespace rtrain {
 
-void declare_search_outputs(NodeBuilder& build, int64_t classes, const std::vector<std::string>& parts) {
-  build.output({.kind = Spec::Kind::integer,
-                .classes = classes,
-                .nesting = 1,
-                .search = Spec::Search{build.options().get("vocab_of", ""), parts}});
+void declare_search_outputs(NodeBuilder& build, int64_t classes, Spec::Search search) {
+  search.vocab_of = build.options().get("vocab_of", "");
+  build.output({.kind = Spec::Kind::integer, .classes = classes, .nesting = 1, .search = search});
   const Spec scalar{.has_time = false, .nesting = 1};
   build.output(scalar, "score");
-  if (!parts.empty()) {
-    build.output(scalar.with_dim(std::ssize(parts)), "scores");
+  if (!search.parts.empty()) {
+    build.output(scalar.with_dim(std::ssize(search.parts)), "scores");
   }
-  for (const std::string& part : parts) {
+  for (const std::string& part : search.parts) {
     build.output(scalar, "scores." + part);
+  }
+  if (!search.limit_where.empty()) {
+    build.output({.kind = Spec::Kind::boolean, .has_time = false, .nesting = 1}, "cut");
+  }
+  if (!search.reorders.empty()) {
+    build.output({.kind = Spec::Kind::integer, .has_time = false, .nesting = 1}, "index");
   }
 }
 
-Outputs search_outputs(const std::vector<NBestList>& lists, size_t parts, const LayoutPtr& sources) {
+void note_length_limit(Spec::Search& search, const Options& options) {
+  search.limit_where = options.where("max_seq_len");
+  search.limit_is_default = !options.find("max_seq_len");
+}
+
+Outputs search_outputs(const std::vector<NBestList>& lists, const Spec::Search& search, const LayoutPtr& sources) {
+  const size_t parts = search.parts.size();
   Lengths lengths;
   std::vector<int64_t> owners;
   std::vector<int64_t> labels;
   std::vector<float> scores;
   std::vector<float> part_scores;
+  std::vector<int64_t> cuts;
+  std::vector<int64_t> indices;
   for (int64_t source = 0; source < std::ssize(lists); ++source) {
     for (const Hypothesis& hypothesis : lists[source]) {
       owners.push_back(source);
@@ -36,6 +48,8 @@ Outputs search_outputs(const std::vector<NBestList>& lists, size_t parts, const 
       labels.insert(labels.end(), hypothesis.labels.begin(), hypothesis.labels.end());
       scores.push_back(float(hypothesis.score));
       part_scores.insert(part_scores.end(), hypothesis.parts.begin(), hypothesis.parts.end());
+      cuts.push_back(hypothesis.cut ? 1 : 0);
+      indices.push_back(hypothesis.index);
     }
   }
 
@@ -50,6 +64,12 @@ Outputs search_outputs(const std::vector<NBestList>& lists, size_t parts, const 
     for (const at::Tensor& column : table.unbind(1)) {
       outputs.push_back({column.contiguous(), scalars});
     }
+  }
+  if (!search.limit_where.empty()) {
+    outputs.push_back({to_device(std::move(cuts), device).to(at::kBool), scalars});
+  }
+  if (!search.reorders.empty()) {
+    outputs.push_back({to_device(std::move(indices), device), scalars});
   }
   return outputs;
 }
@@ -73,12 +93,22 @@ std::vector<NBestList> read_hypotheses(const NamedSequences& values, const std::
   const Array parts =
       found != values.end() ? to_array(found->second.values) : Array(DType::float32, {search.layout->size(), 0});
   const int64_t width = parts.shape().back();
+  const auto whole_numbers = [&](const std::string& output) {
+    const auto entry = values.find(name + output);
+    return entry != values.end() ? to_array(entry->second.values).cast(DType::int64)
+                                 : Array::of(std::vector<int64_t>(labels.size()));
+  };
+  const Array cuts = whole_numbers(".cut"), indices = whole_numbers(".index");
 
   const Layout::Nesting& nesting = search.layout->nesting();
   std::vector<NBestList> lists(nesting.outer->size());
   for (size_t i = 0; i < labels.size(); ++i) {
     const auto own = parts.values<float>().subspan(i * width, width);
-    lists[nesting.owners[i]].push_back({scores.values<float>()[i], std::move(labels[i]), {own.begin(), own.end()}});
+    lists[nesting.owners[i]].push_back({scores.values<float>()[i],
+                                        std::move(labels[i]),
+                                        {own.begin(), own.end()},
+                                        cuts.values<int64_t>()[i] != 0,
+                                        indices.values<int64_t>()[i]});
   }
   return lists;
 }

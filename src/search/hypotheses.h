@@ -13,6 +13,10 @@ struct Hypothesis {
   std::vector<int32_t> labels;
   // The unweighted scores that `score` is made of, in the order of Spec::Search::parts.
   std::vector<double> parts;
+  // Whether the limit of length stopped it before its end.
+  bool cut = false;
+  // For a search that reorders a list: its place in that list.
+  int64_t index = 0;
 };
 
 // Best first.

@@ -32,8 +32,10 @@ void require_ctc_logits(const Options& options, const Spec& spec) {
   }
 }
 
-int64_t blank_label(const Options& options, int64_t size) {
-  return optional_label(options, "blank_index", size, std::nullopt).value_or(size - 1);
+int64_t blank_label(const Options& options, NodeBuilder& build, int64_t size) {
+  const int64_t blank = optional_label(options, "blank_index", size, std::nullopt).value_or(size - 1);
+  build.use_blank(options, blank);
+  return blank;
 }
 
 Alphabet read_alphabet(const Options& options, NodeBuilder& build, int64_t size) {

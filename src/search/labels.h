@@ -19,8 +19,8 @@ std::optional<int64_t> label_unless_null(const Options& options, std::string_vie
                                          std::optional<int64_t> fallback);
 // `spec` is that of the option `from`.
 void require_ctc_logits(const Options& options, const Spec& spec);
-// The option `blank_index`, which is the last label by default.
-int64_t blank_label(const Options& options, int64_t size);
+// The option `blank_index`, which is the last label by default. The graph compares it with the loss's.
+int64_t blank_label(const Options& options, NodeBuilder& build, int64_t size);
 
 // An alphabet without an end. Its vocabulary and its start and end labels are those of the option `vocab_of`.
 Alphabet read_alphabet(const Options& options, NodeBuilder& build, int64_t size);

@@ -1,4 +1,4 @@
-#include "base/log.h"
+#include "base/notice.h"
 #include "base/text.h"
 #include "ops/ngram_table.h"
 #include "search/arpa.h"
@@ -94,13 +94,14 @@ class NgramScorer final : public Scorer {
     for (int64_t label = 0; label < alphabet_.size; ++label) {
       const std::optional<int32_t> word = model.arpa.find(word_of(label));
       model.words.push_back(word ? *word : *model.arpa.find("<unk>"));
-      if (!word) {
+      if (!word || (word_of(label) == "<unk>" && !model.arpa.lists_unknown())) {
         missing.push_back(word_of(label));
       }
     }
     if (!missing.empty()) {
-      log::warning("{} lacks {} of the {} labels, such as '{}'; they score as <unk>", file_, missing.size(),
-                   alphabet_.labels(), excerpt(missing.back()));
+      warn_once("missing_ngrams", "{} lacks {} of the {} labels, such as '{}'; they score as {}", file_, missing.size(),
+                alphabet_.labels(), excerpt(missing.back()),
+                model.arpa.lists_unknown() ? "<unk>" : "10^-99, because it has no <unk>");
     }
     return model;
   }

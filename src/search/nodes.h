@@ -13,11 +13,13 @@ namespace rtrain {
 // How many labels a search adds to a prompt at most, unless max_seq_len or an encoder says otherwise.
 constexpr int64_t kDefaultMaxNewLabels = 100;
 
-// A search's outputs: its labels, one sequence for each hypothesis; `score`; and, if the score has parts, `scores` with
-// all of them and `scores.PART` with each. Reads the option `vocab_of`.
-void declare_search_outputs(NodeBuilder& build, int64_t classes, const std::vector<std::string>& parts);
+// A search's outputs: its labels, one sequence for each hypothesis; `score`; if the score has parts, `scores` with all
+// of them and `scores.PART` with each; and `cut` and `index` as `search` says. Reads the option `vocab_of`.
+void declare_search_outputs(NodeBuilder& build, int64_t classes, Spec::Search search);
 // `sources` has one sequence for each list.
-Outputs search_outputs(const std::vector<NBestList>& lists, size_t parts, const LayoutPtr& sources);
+Outputs search_outputs(const std::vector<NBestList>& lists, const Spec::Search& search, const LayoutPtr& sources);
+// Notes that the option `max_seq_len`, or its default, can cut a hypothesis before its end.
+void note_length_limit(Spec::Search& search, const Options& options);
 
 // Each sequence's labels, on the host.
 LabelSequences read_labels(const Sequences& labels);

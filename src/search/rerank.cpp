@@ -41,11 +41,11 @@ class Rerank final : public Node {
     if (weights_.empty()) {
       throw options.error("weights", "there is nothing to rank by; give weights such as {{scores: 1}}, or scorers");
     }
-    std::vector<std::string> parts = names_;
+    search_ = {.parts = names_, .reorders = hypotheses.origin};
     for (const std::string& name : scorers_.parts()) {
-      parts.push_back(name);
+      search_.parts.push_back(name);
     }
-    declare_search_outputs(build, *hypotheses.classes, parts);
+    declare_search_outputs(build, *hypotheses.classes, search_);
   }
 
   Outputs forward(const Inputs& inputs, Context& context) const override {
@@ -62,7 +62,7 @@ class Rerank final : public Node {
         hypotheses[i].parts.insert(hypotheses[i].parts.begin() + int64_t(part), scores.values<double>()[i]);
       }
     }
-    return search_outputs(rank(std::move(hypotheses), nesting), weights_.size(), nesting.outer);
+    return search_outputs(rank(std::move(hypotheses), nesting), search_, nesting.outer);
   }
 
  private:
@@ -96,6 +96,7 @@ class Rerank final : public Node {
     std::vector<NBestList> lists(nesting.outer->size());
     for (size_t i = 0; i < hypotheses.size(); ++i) {
       hypotheses[i].score = weighted_sum(hypotheses[i].parts, weights_);
+      hypotheses[i].index = std::ssize(lists[nesting.owners[i]]);
       lists[nesting.owners[i]].push_back(std::move(hypotheses[i]));
     }
     for (NBestList& list : lists) {
@@ -114,6 +115,7 @@ class Rerank final : public Node {
   std::vector<double> weights_;
   ScorerSet scorers_;
   int64_t end_ = 0;
+  Spec::Search search_;
 };
 
 }  // namespace

@@ -108,7 +108,7 @@ class CtcScore final : public Node {
   CtcScore(const Options& options, NodeBuilder& build) {
     const Spec logits = build.dense_sequence_input("from");
     const Spec target = build.label_input("target");
-    blank_ = blank_label(options, logits.dim());
+    blank_ = blank_label(options, build, logits.dim());
     nested_ = target.nesting == logits.nesting + 1;
     if (!target.has_time || (!nested_ && target.nesting != logits.nesting) || target.classes > logits.dim()) {
       throw options.error("target", "expected labels or hypotheses for each sequence of `from` ({}), found {}",

@@ -4,6 +4,7 @@
 #include <limits>
 #include <numeric>
 
+#include "base/notice.h"
 #include "ops/transfer.h"
 #include "search/labels.h"
 #include "search/nodes.h"
@@ -22,6 +23,11 @@ class Sampler {
         top_p_(options.between("top_p", 0, 1, 1.0)) {
     if (!(temperature_ > 0)) {
       throw options.error("temperature", "{} is not above 0; `top_k: 1` always takes the best label", temperature_);
+    }
+    for (const char* key : {"temperature", "top_p"}) {
+      if (top_k_ == 1 && options.find(key)) {
+        warn_once("no_effect", "{}: has no effect, because `top_k: 1` always takes the best label", options.where(key));
+      }
     }
   }
 
@@ -69,17 +75,20 @@ class Sample final : public Node {
       }
       build.input("vocab_of");
     }
-    declare_search_outputs(build, alphabet_.size, scorers_.parts());
+    search_.parts = scorers_.parts();
+    if (alphabet_.end) {
+      note_length_limit(search_, options);
+    }
+    declare_search_outputs(build, alphabet_.size, search_);
   }
 
   Outputs forward(const Inputs& inputs, Context& context) const override {
     const at::NoGradGuard no_gradients;
     const LayoutPtr& sources = inputs.back().layout;
-    const size_t num_parts = scorers_.parts().size();
     ScorerSet::Run run = scorers_.start(*sources, inputs, context);
     std::vector<NBestList> lists;
     for (Hypothesis& prompt : run.append_and_score(prompt_.read(inputs))) {
-      prompt.parts.resize(num_parts);
+      prompt.parts.resize(search_.parts.size());
       lists.emplace_back(num_samples_, prompt);
     }
 
@@ -93,10 +102,13 @@ class Sample final : public Node {
       }
     }
 
+    for (const Draw& draw : draws) {
+      draw.sample->cut = true;
+    }
     for (NBestList& list : lists) {
       sort_by_score(list);
     }
-    return search_outputs(lists, num_parts, sources);
+    return search_outputs(lists, search_, sources);
   }
 
  private:
@@ -165,6 +177,7 @@ class Sample final : public Node {
   int64_t max_new_labels_;
   ScorerSet scorers_;
   Prompt prompt_;
+  Spec::Search search_;
 };
 
 }  // namespace

@@ -34,4 +34,9 @@ struct Inherited {
   Inherited with_ff_options(const Options& options) const;
 };
 
+// These take the options of an encoder or decoder. They warn of each one that it only hands down, if every sub-module
+// that would inherit it states its own.
+void warn_of_shadowed_conformer_options(const Options& options);
+void warn_of_shadowed_transformer_options(const Options& options, bool in_decoder);
+
 }  // namespace rtrain

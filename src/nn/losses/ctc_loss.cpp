@@ -29,6 +29,7 @@ class CtcLoss final : public Loss {
     if (blank_ >= logits.dim()) {
       throw options.error("blank_index", "is {}, but the logits have labels 0 to {}", blank_, logits.dim() - 1);
     }
+    build.use_blank(options, blank_);
   }
 
   LossValue forward(const Inputs& inputs, Context& context) const override {

@@ -151,6 +151,7 @@ class ConformerEncoder final : public Node {
           add_child(name, std::make_unique<ConformerLayer>(layer, settings, i > 0 ? layers_[0] : nullptr)));
       build.output(input.with_dim(dim_), name);
     }
+    warn_of_shadowed_conformer_options(options);
   }
 
   Outputs forward(const Inputs& inputs, Context& context) const override {

@@ -147,6 +147,7 @@ class Transformer : public Node, public EmbeddingOwner {
       build.output(input_->spec().with_dim(model_.dim), name);
       role.first = layers_.front();
     }
+    warn_of_shadowed_transformer_options(options, role.in_decoder);
     if (options.get("final_norm", role.norm_first)) {
       final_norm_ = add_child("final_layer_norm", std::make_unique<Norm>(options.child_or_empty("norm"), model_.dim));
     }

@@ -3,7 +3,6 @@
 #include <set>
 #include <span>
 
-#include "base/log.h"
 #include "nn/class_groups.h"
 #include "ops/log_mel.h"
 #include "ops/transfer.h"
@@ -54,11 +53,7 @@ class LogMelNode final : public Node {
       throw options.error("from", "is {}, but log_mel takes the samples of one channel, float [T] or [T, 1]",
                           input.describe());
     }
-    // No error: a checkpoint that was trained like this needs the same features.
-    if (const int64_t rate = read_rate(options); input.sample_rate.value_or(rate) != rate) {
-      log::warning("{}: is {}, but the dataset's audio.sample_rate is {}", options.where("sampling_rate"), rate,
-                   *input.sample_rate);
-    }
+    build.expect_sample_rate(options, read_rate(options));
     build.output(input.with_dim(options.get<int64_t>("out_dim")));
   }
 

@@ -94,6 +94,10 @@ Spec Operands::frames_and_features() const {
   }
   Spec result = frames();
   result.frame_shape = widest.spec.frame_shape;
+  // Scaled samples keep their rate and shifted logits their labels, but arithmetic on labels gives other labels.
+  if (widest.spec.kind == Spec::Kind::real) {
+    result.origin = widest.spec.origin;
+  }
   return result;
 }
 
