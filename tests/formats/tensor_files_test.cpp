@@ -180,7 +180,7 @@ TEST_CASE("an output file appears only when it is committed") {
   OutputFile(folder.path() / "dropped").write("text");
   CHECK(std::filesystem::is_empty(folder.path()));
 
-  folder.write("kept.gz.tmp", "what a killed process left");
+  folder.write("kept.gz.rtrain-0123abcd.tmp", "what a killed process left");
   const std::string text = test::repeated("a line\n", 30'000);
   OutputFile output(folder.path() / "kept.gz");
   output.write(text);
@@ -188,7 +188,7 @@ TEST_CASE("an output file appears only when it is committed") {
   CHECK_FALSE(std::filesystem::exists(folder.path() / "kept.gz"));
   output.commit();
   CHECK((test::bytes_of(folder.path() / "kept.gz") == text));
-  CHECK_FALSE(std::filesystem::exists(folder.path() / "kept.gz.tmp"));
+  CHECK_FALSE(std::filesystem::exists(folder.path() / "kept.gz.rtrain-0123abcd.tmp"));
 }
 
 TEST_CASE("links and pipes are written through, not replaced") {
