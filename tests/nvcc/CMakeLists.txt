@@ -19,10 +19,11 @@ foreach(source ${sources})
 endforeach()
 
 include(${src}/distributed/gloo_headers.cmake)
-# The environment of the CPU's build has fmt, but also another LibTorch, so it comes last.
 target_include_directories(cuda_only PRIVATE ${src})
-target_include_directories(cuda_only SYSTEM PRIVATE ${CUDA_ENVIRONMENT}/include ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES}
-                           ${BUILD_ENVIRONMENT}/include)
+# The environment of the CPU's build has fmt, but also another LibTorch, so it comes last.
+target_include_directories(cuda_only SYSTEM PRIVATE
+  ${CUDA_ENVIRONMENT}/include ${CUDA_ENVIRONMENT}/include/torch/csrc/api/include
+  ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} ${BUILD_ENVIRONMENT}/include)
 target_compile_definitions(cuda_only PRIVATE RTRAIN_HAS_CUDA AT_PER_OPERATOR_HEADERS USE_DISTRIBUTED USE_C10D_GLOO
                            USE_C10D_NCCL)
 target_compile_options(cuda_only PRIVATE -Wall -Wextra -Werror -idirafter${gloo_headers})

@@ -5,11 +5,13 @@ dependencies:
   - cuda-version=13.0
   - cuda-cccl_linux-64
   - cuda-crt-dev_linux-64
+  - cuda-crt-tools
   - cuda-cudart-dev_linux-64
   - cuda-cudart-static_linux-64
   - cuda-nvcc-dev_linux-64
   - cuda-nvcc-impl
   - cuda-nvcc-tools
+  - cuda-nvvm-dev_linux-64
   - cuda-nvvm-impl
   - cuda-nvvm-tools
   - libcublas-dev

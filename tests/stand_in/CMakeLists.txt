@@ -61,6 +61,9 @@ file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/rtrain-stand-in
 add_custom_target(stand_in DEPENDS rtrain_stand_in rtrain_emulated_kernels)
 add_custom_target(stand_in_address DEPENDS rtrain_stand_in rtrain_sanitized_kernels)
 
+add_test(NAME cuda.barriers
+         COMMAND ${RTRAIN_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/remove-barriers ${PROJECT_BINARY_DIR} reduce.cuh)
+
 # Tests of the stand-in itself. Its sample kernels are always sanitized, so it needs --address.
 rtrain_emulated(rtrain_sample_kernels alignment,address self_test/sample_kernels.cu)
 add_executable(test_stand_in self_test/stand_in_test.cpp)

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
@@ -116,7 +117,9 @@ std::optional<Stop> check_and_run(Launch launch) {
   for (std::vector<std::byte>& argument : launch.arguments) {
     reveal_addresses(argument);
   }
-  record(Event::launch, fmt::format("rtrain::{}", launch.name));
+  std::string one_word = fmt::format("rtrain::{}", launch.name);
+  std::ranges::replace(one_word, ' ', '_');
+  record(Event::launch, one_word);
   return device_has_failed() ? std::nullopt : run_grid(launch);
 }
 
