@@ -103,7 +103,7 @@ Coverage for_each_result(const Experiment& experiment, CrashReporter& reporter, 
     const auto run = [&](const Batch& part, Context& context) {
       const Results results = model.run(plan, part, context);
       model.device().synchronize();
-      notices.add(part, context.notices);
+      notices.add(part, context);
       try {
         coverage.count_cuts(part, results);
         going = going && !visit_error && visit({loader.corpus(), part, results});

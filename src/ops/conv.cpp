@@ -28,8 +28,9 @@ Sequences plain_conv(const Sequences& x, const ImageConvolution& convolution, in
   const Spread spread(x.layout, time);
   const at::Tensor image = spread.scatter(frames, 0).unsqueeze(0).permute({0, 3, 1, 2});
   const at::Tensor bias = convolution.bias.defined() ? convolution.bias.to(image.scalar_type()) : at::Tensor();
-  const at::Tensor y = at::conv2d(image, convolution.filter, bias, {time.stride, feature.stride},
-                                  at::IntArrayRef{0, both}, {time.dilation, feature.dilation}, groups);
+  const at::Tensor y =
+      at::conv2d(image, convolution.filter.to(image.scalar_type()), bias, {time.stride, feature.stride},
+                 at::IntArrayRef{0, both}, {time.dilation, feature.dilation}, groups);
   return spread.gather(y.squeeze(0).permute({1, 2, 0}).narrow(1, 0, feature.outputs(features)));
 }
 
@@ -38,16 +39,15 @@ bool finishes_in_kernel(const ImageConvolution& convolution) {
          convolution.feature_pool.size <= kernels::ConvFinish::kLargestPool;
 }
 
-bool is_simple_depthwise(const TimeConvolution& convolution) {
-  return convolution.groups == convolution.filter.size(0) && convolution.filter.size(1) == 1 &&
-         convolution.window.stride == 1 && convolution.window.dilation == 1;
-}
-
 }  // namespace
 
 Sequences convolve(const Sequences& x, const TimeConvolution& convolution) {
-  if (takes_fast_path(x.values) && is_simple_depthwise(convolution)) {
+  if (takes_fast_depthwise(x, convolution)) {
     return fast_depthwise_conv(x, convolution);
+  }
+  if (convolution.gated) {
+    return convolve(x.with_values(activate_gated(x.values, Activation::identity, Activation::sigmoid)),
+                    {convolution.filter, convolution.bias, convolution.window, convolution.groups});
   }
   const Sequences image = x.with_values(x.values.unsqueeze(1));
   const ImageConvolution one_feature{convolution.filter.unsqueeze(3), convolution.bias, convolution.window, {}};
@@ -63,9 +63,12 @@ Sequences convolve_image(const Sequences& x, const ImageConvolution& convolution
   }
   const ImageConvolution bare{convolution.filter, convolution.bias, convolution.time, convolution.feature};
   const Sequences y = fast ? fast_image_conv(x, bare) : plain_conv(x, bare, 1);
-  const at::Tensor active = activate(y.values, convolution.activation);
-  return y.with_values(convolution.feature_pool.size > 1 ? max_pool_features(active, convolution.feature_pool)
-                                                         : active);
+  const auto pooled = [&](const at::Tensor& values) {
+    return convolution.feature_pool.size > 1 ? max_pool_features(values, convolution.feature_pool) : values;
+  };
+  // ReLU keeps the order of its inputs, so it can come after the pool, where there are fewer.
+  return y.with_values(convolution.activation == Activation::relu ? activate(pooled(y.values), Activation::relu)
+                                                                  : pooled(activate(y.values, convolution.activation)));
 }
 
 }  // namespace rtrain::ops

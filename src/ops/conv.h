@@ -6,7 +6,7 @@
 #include "ops/layout.h"
 #include "ops/spread.h"
 
-// Cross-correlations of packed sequences. A filter has the type of the activations; a bias may also be float32.
+// Cross-correlations of packed sequences. A filter or a bias has the type of the activations, or float32.
 namespace rtrain::ops {
 
 struct TimeConvolution {
@@ -16,6 +16,8 @@ struct TimeConvolution {
   at::Tensor bias;
   Window window;
   int64_t groups = 1;
+  // Whether the input has twice the features, and first goes through a GLU.
+  bool gated = false;
 };
 
 // From [rows, in] to [rows, out].

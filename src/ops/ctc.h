@@ -3,7 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
-#include <vector>
+#include <span>
 
 #include "ops/layout.h"
 
@@ -15,11 +15,10 @@ namespace rtrain::ops {
 // log P(target) of each sequence, [sequences]. It is -inf, and has no gradient, where the sequence is too short.
 at::Tensor ctc_log_likelihood(const Sequences& logits, const Sequences& targets, int64_t blank);
 
-// The sum of -log P(target) over the sequences that are long enough for their targets.
-at::Tensor ctc_loss(const Sequences& logits, const Sequences& targets, int64_t blank);
+// The sum of -log P(target) over the sequences that are long enough, from their log likelihoods.
+at::Tensor ctc_loss(const at::Tensor& log_likelihoods);
 
-// The frames that each target needs: one a label, and one between equal neighbours. Those neighbours are only
-// counted on the CPU, where that needs no read from a device.
-Lengths ctc_frames_needed(const Sequences& targets);
+// The frames that a target needs: one a label, and one between equal neighbours.
+int64_t ctc_frames_needed(std::span<const int64_t> target);
 
 }  // namespace rtrain::ops

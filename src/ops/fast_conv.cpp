@@ -2,21 +2,15 @@
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
-#include <ATen/ops/zeros.h>
 
 #include <algorithm>
 
 #include "kernels/cpu/conv.h"
-#include "kernels/cpu/depthwise_conv.h"
 #include "ops/differentiable.h"
 #include "ops/paths.h"
 
 namespace rtrain::ops {
 namespace {
-
-at::Tensor float_bias(const at::Tensor& bias, const at::Tensor& filter) {
-  return bias.defined() ? at_least_float32(bias).contiguous() : at::zeros({filter.size(0)}, at::kFloat);
-}
 
 // From [out, in, time, feature] to what the kernel takes. Autograd carries the gradient back.
 at::Tensor mapped_filter(const at::Tensor& filter, const kernels::ConvScheme& scheme) {
@@ -46,30 +40,8 @@ kernels::ConvTask task_of(const Sequences& x, const ImageConvolution& convolutio
 
 }  // namespace
 
-Sequences fast_depthwise_conv(const Sequences& input, const TimeConvolution& convolution) {
-  const LayoutPtr layout = layout_after(input.layout, convolution.window);
-  const auto task = [from = input.layout, layout, window = convolution.window](const at::Tensor& filter) {
-    return kernels::DepthwiseTask{from->offsets(), layout->offsets(), window, matrix_of(filter)};
-  };
-  const auto backward = [task](const at::Tensor& gradient, const Tensors& saved) -> Tensors {
-    const auto& [x, filter, bias] = unpack<3>(saved);
-    const at::Tensor x_gradient = at::empty_like(x);
-    const std::vector<float> sums =
-        kernels::depthwise_backward(task(filter), matrix_of(x), matrix_of(gradient), matrix_of(x_gradient));
-    const c10::ArrayRef<float> rows(sums);
-    return {x_gradient, gradient_like(filter, rows.slice(0, filter.numel())),
-            gradient_like(bias, rows.slice(filter.numel()))};
-  };
-
-  const at::Tensor x = input.values.contiguous();
-  const at::Tensor filter = at_least_float32(convolution.filter).squeeze(1).t().contiguous();
-  const at::Tensor bias = float_bias(convolution.bias, convolution.filter);
-  const at::Tensor result = differentiable({x, filter, bias}, [&]() -> ForwardResult {
-    const at::Tensor y = x.new_empty({layout->rows(), x.size(1)});
-    kernels::depthwise_forward(task(filter), matrix_of(x), values_of(bias), matrix_of(y));
-    return {y, {x, filter, bias}, backward};
-  });
-  return {result, layout};
+at::Tensor float_bias(const at::Tensor& bias, const at::Tensor& filter) {
+  return bias.defined() ? at_least_float32(bias).contiguous() : filter.new_zeros({filter.size(0)}, at::kFloat);
 }
 
 Sequences fast_image_conv(const Sequences& input, const ImageConvolution& convolution) {

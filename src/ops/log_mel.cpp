@@ -3,6 +3,7 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/fft_rfft.h>
+#include <ATen/ops/stack.h>
 #include <ATen/ops/view_as_real.h>
 
 #include <algorithm>
@@ -67,7 +68,8 @@ Sequences LogMel::operator()(const Sequences& samples) const {
   }
   const bool suits_kernel = fft_size_ >= 4 && std::has_single_bit(static_cast<uint64_t>(fft_size_));
   const bool is_fast = suits_kernel && takes_fast_path(waveform) && !needs_gradient({waveform});
-  return {is_fast ? fast(waveform.contiguous(), *samples.layout) : plain(waveform, *samples.layout), layout};
+  return {is_fast ? fast(waveform.contiguous(), *samples.layout) : plain(waveform, *samples.layout, layout->rows()),
+          layout};
 }
 
 std::vector<int64_t> LogMel::frame_starts(const Layout& samples) const {
@@ -81,15 +83,27 @@ std::vector<int64_t> LogMel::frame_starts(const Layout& samples) const {
   return starts;
 }
 
-at::Tensor LogMel::plain(const at::Tensor& samples, const Layout& layout) const {
-  const at::Tensor& starts =
-      layout.index(index_name("frame starts", frames_), [this](const Layout& x) { return frame_starts(x); });
-  const at::Tensor window = to_tensor(window_, samples.device());
-  const at::Tensor filters = to_tensor(filters_, samples.device()).to(samples.scalar_type());
+const LogMel::Factors& LogMel::factors_on(at::Device device) const {
+  if (!factors_.window.defined() || factors_.window.device() != device) {
+    const at::Tensor filters = to_tensor(filters_, device);
+    factors_ = {to_tensor(window_, device), at::stack({filters, filters}, 1).flatten(0, 1)};
+  }
+  return factors_;
+}
+
+at::Tensor LogMel::plain(const at::Tensor& samples, const Layout& layout, int64_t count) const {
+  // The first frame is repeated up to a number for which the transform has a plan.
+  const at::Tensor& starts = layout.index(index_name("frame starts", frames_), [this](const Layout& x) {
+    std::vector<int64_t> all = frame_starts(x);
+    all.resize(bucketed_length(std::ssize(all)), int64_t{all.front()});
+    return all;
+  });
+  const auto& [window, filters] = factors_on(samples.device());
   // Unlike index_select, `index` reads the overlapping windows without first copying all of them.
   const at::Tensor frames = samples.unfold(0, window.size(0), 1).index(c10::List<std::optional<at::Tensor>>({starts}));
-  const at::Tensor power = at::view_as_real(at::fft_rfft(frames * window, fft_size_)).square().sum(2);
-  return power.mm(filters).clamp_min(kernels::kLeastMelEnergy).log() * log_scale_;
+  const at::Tensor spectra = at::fft_rfft(frames * window, fft_size_).narrow(0, 0, count);
+  const at::Tensor energies = at::view_as_real(spectra).square().flatten(1).mm(filters.to(samples.scalar_type()));
+  return energies.clamp_min(kernels::kLeastMelEnergy).log() * log_scale_;
 }
 
 at::Tensor LogMel::fast(const at::Tensor& samples, const Layout& layout) const {

@@ -27,8 +27,16 @@ class LogMel {
   Sequences operator()(const Sequences& samples) const;
 
  private:
+  // What the plain path multiplies by, on its device.
+  struct Factors {
+    at::Tensor window;
+    // [2 * bins, bands]: each row twice, for the squares of the real and the imaginary part.
+    at::Tensor filters;
+  };
+
+  const Factors& factors_on(at::Device device) const;
   std::vector<int64_t> frame_starts(const Layout& samples) const;
-  at::Tensor plain(const at::Tensor& samples, const Layout& layout) const;
+  at::Tensor plain(const at::Tensor& samples, const Layout& layout, int64_t count) const;
   at::Tensor fast(const at::Tensor& samples, const Layout& layout) const;
 
   Window frames_;
@@ -37,6 +45,7 @@ class LogMel {
   Array window_;
   // [bins, bands]
   Array filters_;
+  mutable Factors factors_;
 };
 
 }  // namespace rtrain::ops

@@ -56,7 +56,9 @@ Sequences average_pool(const Sequences& x, const Window& window) {
 
 at::Tensor max_pool_features(const at::Tensor& x, const Window& window) {
   const int64_t features = x.size(1);
-  const at::Tensor padded = at::constant_pad_nd(x, {0, 0, window.left(features), window.right(features)}, kLowest);
+  const int64_t left = window.left(features);
+  const int64_t right = window.right(features);
+  const at::Tensor padded = left == 0 && right == 0 ? x : at::constant_pad_nd(x, {0, 0, left, right}, kLowest);
   // Each frame is one channels-last image [channels, features, 1].
   const at::Tensor images = padded.unsqueeze(2).permute({0, 3, 1, 2});
   return at::max_pool2d(images, {window.size, 1}, {window.stride, 1}).squeeze(3).transpose(1, 2);

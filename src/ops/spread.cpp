@@ -10,12 +10,6 @@ namespace {
 
 int64_t round_up(int64_t value, int64_t unit) { return (value + unit - 1) / unit * unit; }
 
-// cuDNN and oneDNN plan anew for each shape and keep the plan, so the buffer has one of 16 lengths in each octave.
-int64_t bucketed(int64_t length) {
-  const auto unit = static_cast<int64_t>(std::max<uint64_t>(std::bit_floor(static_cast<uint64_t>(length)) / 16, 1));
-  return round_up(length, unit);
-}
-
 // Where each sequence's first window starts in the buffer, and where the last one's padding ends.
 struct Arrangement {
   Arrangement(const Layout& layout, const Window& window) {
@@ -37,6 +31,11 @@ void append_range(std::vector<int64_t>& places, int64_t first, int64_t count) {
 }
 
 }  // namespace
+
+int64_t bucketed_length(int64_t length) {
+  const auto unit = static_cast<int64_t>(std::max<uint64_t>(std::bit_floor(static_cast<uint64_t>(length)) / 16, 1));
+  return round_up(length, unit);
+}
 
 LayoutPtr layout_after(const LayoutPtr& layout, const Window& window) {
   Lengths lengths = layout->lengths();
@@ -63,7 +62,7 @@ at::Tensor Spread::scatter(const at::Tensor& x, double fill) const {
   };
   std::vector<int64_t> shape = x.sizes().vec();
   // Dense kernels refuse an input without one whole window.
-  shape[0] = bucketed(std::max(Arrangement(*layout_, window_).end, window_.reach() + 1));
+  shape[0] = bucketed_length(std::max(Arrangement(*layout_, window_).end, window_.reach() + 1));
   return x.new_full(shape, fill).index_copy_(0, layout_->index(index_name("spread inputs", window_), rule), x);
 }
 

@@ -13,6 +13,10 @@ namespace rtrain::ops {
 using kernels::Padding;
 using kernels::Window;
 
+// Rounds up to one of 16 lengths in each octave, since cuDNN, cuFFT and oneDNN plan anew for each shape and keep the
+// plan.
+int64_t bucketed_length(int64_t length);
+
 // The same sequences, with one frame for each place of the window.
 LayoutPtr layout_after(const LayoutPtr& layout, const Window& window);
 

@@ -75,14 +75,35 @@ void Progress::show(double done, const std::string& details) {
   }
 }
 
-void NoticeLog::add(const Batch& batch, const std::vector<Context::Notice>& notices) {
+void NoticeLog::add(const Batch& batch, const Context& context) {
+  ++calls_;
+  // The host has already read the losses of that step.
+  write_awaited(calls_ - 2);
+  write(batch.tags, context.notices);
+  for (const auto& [numbers, make] : context.late_notices) {
+    awaited_.push_back({calls_, batch.tags, std::make_unique<DeferredRead>(numbers), make});
+    if (numbers.is_cpu()) {
+      write_awaited(calls_);
+    }
+  }
+}
+
+void NoticeLog::write_awaited(int64_t last_call) {
+  for (; !awaited_.empty() && awaited_.front().call <= last_call; awaited_.pop_front()) {
+    const Awaited& first = awaited_.front();
+    write(first.tags, first.make(first.numbers->get()));
+  }
+}
+
+void NoticeLog::write(const std::vector<std::string>& tags, const std::vector<Context::Notice>& notices) {
   for (const Context::Notice& notice : notices) {
     log::write(count_++ < kNoticesOnTerminal ? log::Level::warning : log::Level::detail,
-               fmt::format("sequence '{}': {}", batch.tags.at(notice.sequence), notice.message));
+               fmt::format("sequence '{}': {}", tags.at(notice.sequence), notice.message));
   }
 }
 
 void NoticeLog::finish(const std::string& where) {
+  write_awaited(calls_);
   if (count_ > 0) {
     log::warning("{}: {} warnings about single sequences{}", where, count_,
                  count_ > kNoticesOnTerminal ? "; in training, train.log names them all" : "");

@@ -2,12 +2,16 @@
 
 #include <chrono>
 #include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "data/batch.h"
 #include "graph/context.h"
+#include "runtime/deferred_read.h"
 
 // What users see while a command runs.
 namespace rtrain {
@@ -55,11 +59,24 @@ class Progress {
 // Names the sequences that nodes had something to say about: a few on the terminal, all in the log file.
 class NoticeLog {
  public:
-  void add(const Batch& batch, const std::vector<Context::Notice>& notices);
-  // Gives the total, if there were any.
+  // Takes the notices of a run on `batch`. Late ones from a GPU are written two calls later, so nothing waits for them.
+  void add(const Batch& batch, const Context& context);
+  // Writes those that are left, and gives the total, if there were any.
   void finish(const std::string& where);
 
  private:
+  struct Awaited {
+    int64_t call;
+    std::vector<std::string> tags;
+    std::unique_ptr<DeferredRead> numbers;
+    std::function<std::vector<Context::Notice>(const std::vector<double>&)> make;
+  };
+
+  void write(const std::vector<std::string>& tags, const std::vector<Context::Notice>& notices);
+  void write_awaited(int64_t last_call);
+
+  std::deque<Awaited> awaited_;
+  int64_t calls_ = 0;
   int64_t count_ = 0;
 };
 

@@ -153,7 +153,7 @@ std::optional<Failure> Learner::compute_gradients(const Step& step, NoticeLog& n
     run_backward_pass(model_.objective(results.losses, counts), whole && step.updates && reducer_);
     totals.sums = new_sums;
     std::ranges::copy(context.buffer_updates, std::back_inserter(totals.buffer_updates));
-    notices.add(part, context.notices);
+    notices.add(part, context);
   };
   return model_.attempt_in_parts(step.batch, step.pass, step.split_on_oom, work);
 }

@@ -140,7 +140,7 @@ TEST_CASE("a specaugment mask is 1 to the maximum wide, and a maximum of 0 turns
   CHECK_FALSE(y.select(201).values.any().item<bool>());
 }
 
-TEST_CASE("a sequence too short for its CTC target is named, adds 0, and its labels count") {
+TEST_CASE("a sequence too short for its CTC target is named, adds 0, and its labels are counted apart") {
   const test::TestNetwork net(
       "network: {out: {class: linear, from: data, out_dim: 2}}\n"
       "losses: {ctc: {class: ctc, from: out, target: classes}}",
@@ -152,9 +152,13 @@ TEST_CASE("a sequence too short for its CTC target is named, adds 0, and its lab
 
   CHECK_THAT(loss.sum, test::CloseTo(net.losses(test::select(batch, 0)).at(0).sum));
   CHECK(loss.count == 4);
-  REQUIRE(context.notices.size() == 1);
-  CHECK(context.notices[0].sequence == 1);
-  CHECK_THAT(context.notices[0].message, ContainsSubstring("2 frames, 3 needed"));
+  CHECK(loss.too_short.item<float>() == 2);
+  const auto& [numbers, make] = context.late_notices.at(0);
+  const std::vector<Context::Notice> notices =
+      make({numbers.data_ptr<float>(), numbers.data_ptr<float>() + numbers.numel()});
+  REQUIRE(notices.size() == 1);
+  CHECK(notices[0].sequence == 1);
+  CHECK_THAT(notices[0].message, ContainsSubstring("2 frames, 3 needed"));
 }
 
 const char* const kConformer = R"(

@@ -38,6 +38,10 @@ Sequences targets_of(const std::vector<std::vector<int64_t>>& targets) {
   return {to_tensor(Array::of(labels)), layout_of(lengths)};
 }
 
+at::Tensor summed_ctc(const Sequences& logits, const Sequences& targets, int64_t blank) {
+  return ctc_loss(ctc_log_likelihood(logits, targets, blank));
+}
+
 // Runs a test's body on the fast path and on the plain one.
 template <typename Body>
 void on_both_paths(const Body& body) {
@@ -140,6 +144,27 @@ TEST_CASE("the fast batch norm agrees with the plain one") {
       {normal({rows, 19}) + 2, normal({19}), normal({19})}, 1);
 }
 
+TEST_CASE("filler rows change neither batch norm nor its gradients") {
+  test::seed_torch(1);
+  const at::Tensor real_rows = normal({9, 1}).fill_(1);
+  real_rows.narrow(0, 6, 3).zero_();
+  const Tensors values{normal({9, 5}), normal({5}), normal({5})};
+  const auto of_first_rows = [&](bool filled) {
+    return result_and_gradients(
+        [&](const Tensors& inputs) {
+          const at::Tensor x = filled ? inputs[0] : inputs[0].narrow(0, 0, 6);
+          const at::Tensor real = filled ? real_rows : at::Tensor();
+          return batch_norm(x, {batch_moments(x, real), true, inputs[1], inputs[2], 0.1, true, real}).narrow(0, 0, 6);
+        },
+        values);
+  };
+  const Tensors expected = of_first_rows(false);
+  const Tensors actual = of_first_rows(true);
+  for (size_t i = 0; i < expected.size(); ++i) {
+    CHECK(relative_error(actual[i], expected[i]) <= 2e-5);
+  }
+}
+
 TEST_CASE("batch moments keep their digits beside a large mean") {
   test::seed_torch(1);
   const at::Tensor x = normal({5000, 3}) + 1e4;
@@ -179,7 +204,7 @@ TEST_CASE("the fast CTC agrees with the plain one") {
   const int64_t blank = GENERATE(0, 4);
   const LayoutPtr layout = layout_of({9, 0, 1, 0, 2, 3, 60, 5});
   const Sequences targets = targets_of({{1, 1, 2}, {}, {3}, {2}, {2, 2}, {2, 2}, {1, 2, 3, 3, 3, 1, 2, 1}, {}});
-  check_against_plain([&](const Tensors& inputs) { return ctc_loss({inputs[0], layout}, targets, blank); },
+  check_against_plain([&](const Tensors& inputs) { return summed_ctc({inputs[0], layout}, targets, blank); },
                       {3 * normal({layout->rows(), 5})}, 1);
 }
 
@@ -187,16 +212,37 @@ TEST_CASE("CTC sums over all alignments, and gives -inf where there is none") {
   test::seed_torch(1);
   const Sequences uniform{normal({7, 3}).zero_(), layout_of({3, 2, 2, 0, 0})};
   const Sequences targets = targets_of({{0}, {1, 1}, {}, {}, {1}});
-  CHECK(ctc_frames_needed(targets) == Lengths{1, 3, 0, 0, 1});
+  CHECK(ctc_frames_needed(std::vector<int64_t>{1, 1, 0, 1, 1, 1}) == 9);
   const auto expected = to_tensor(Array::of(std::vector<float>{6.0F / 27, 0, 1.0F / 9, 1, 0})).log();
   on_both_paths([&] { CHECK(at::allclose(ctc_log_likelihood(uniform, targets, 2), expected)); });
+}
+
+TEST_CASE("CTC gives the same likelihoods without a gradient, when it keeps only the last frames") {
+  test::seed_torch(1);
+  const LayoutPtr layout = layout_of({9, 0, 1, 0, 3, 60, 5});
+  const Sequences targets = targets_of({{1, 1, 2}, {}, {3}, {2}, {2, 2, 2}, {1, 2, 3, 3, 3, 1, 2, 1}, {}});
+  const at::Tensor logits = 3 * normal({layout->rows(), 5});
+  on_both_paths([&] {
+    const at::Tensor expected = ctc_log_likelihood({logits.clone().requires_grad_(), layout}, targets, 4).detach();
+    CHECK(at::allclose(ctc_log_likelihood({logits, layout}, targets, 4), expected));
+  });
+}
+
+TEST_CASE("the gradient of CTC keeps its digits over 5,000 frames") {
+  test::seed_torch(1);
+  const LayoutPtr layout = layout_of({5000});
+  const Sequences targets{normal({50}).abs().mul(20).to(at::kLong) % 30, layout_of({50})};
+  const test::Operation loss = [&](const Tensors& inputs) { return summed_ctc({inputs[0], layout}, targets, 30); };
+  const at::Tensor logits = normal({5000, 31});
+  const at::Tensor exact = result_and_gradients(loss, {logits.to(at::kDouble)})[1];
+  on_both_paths([&] { CHECK(relative_error(result_and_gradients(loss, {logits})[1], exact) <= 1e-4); });
 }
 
 TEST_CASE("CTC takes a batch without frames") {
   test::seed_torch(1);
   const Sequences targets = GENERATE(targets_of({{1}, {}}), targets_of({{}, {}}));
   const Tensors all = result_and_gradients(
-      [&](const Tensors& inputs) { return ctc_loss({inputs[0], layout_of({0, 0})}, targets, 0); }, {normal({0, 3})});
+      [&](const Tensors& inputs) { return summed_ctc({inputs[0], layout_of({0, 0})}, targets, 0); }, {normal({0, 3})});
   CHECK(all[0].item<float>() == 0);
 }
 
@@ -204,14 +250,14 @@ TEST_CASE("a NaN gives a NaN CTC loss, even in a sequence that is too short") {
   test::seed_torch(1);
   const Sequences logits{normal({4, 3}), layout_of({3, 1})};
   logits.values[GENERATE(1, 3)][1] = kNan;
-  on_both_paths([&] { CHECK(std::isnan(ctc_loss(logits, targets_of({{0}, {0, 1, 0}}), 2).item<float>())); });
+  on_both_paths([&] { CHECK(std::isnan(summed_ctc(logits, targets_of({{0}, {0, 1, 0}}), 2).item<float>())); });
 }
 
 TEST_CASE("a CTC target may hold neither the blank nor a label outside the logits") {
   test::seed_torch(1);
   const int64_t label = GENERATE(-1, 2, 3);
   on_both_paths([&] {
-    CHECK_THROWS_WITH(ctc_loss({normal({4, 3}), layout_of({4})}, targets_of({{0, label}}), 2),
+    CHECK_THROWS_WITH(summed_ctc({normal({4, 3}), layout_of({4})}, targets_of({{0, label}}), 2),
                       ContainsSubstring("invalid label"));
   });
 }

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <vector>
 
+#include "kernels/cpu/column_sums.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/simd.h"
 
@@ -21,16 +23,16 @@ RTRAIN_INLINE void add_to(float* sums, Vec x, Count n) {
   store(sums, load(sums) + first_lanes(x, n));
 }
 
-// The task's numbers for each column, with room for whole vectors.
+// The norm's numbers for each column, with room for whole vectors.
 class Columns {
  public:
-  Columns(const BatchNormTask& task, int64_t count)
-      : mean_(count + kLanes), scale_(mean_), gamma_(mean_), beta_(mean_), swish_(task.swish) {
+  Columns(const ColumnNorm& norm, int64_t count)
+      : mean_(count + kLanes), scale_(mean_), gamma_(mean_), beta_(mean_), swish_(norm.swish) {
     for (int64_t i = 0; i < count; ++i) {
-      mean_[i] = task.mean[i];
-      scale_[i] = 1 / std::sqrt(task.variance[i] + task.eps);
-      gamma_[i] = task.gamma[i];
-      beta_[i] = task.beta[i];
+      mean_[i] = norm.mean[i];
+      scale_[i] = 1 / std::sqrt(norm.variance[i] + norm.eps);
+      gamma_[i] = norm.gamma[i];
+      beta_[i] = norm.beta[i];
     }
   }
 
@@ -73,7 +75,9 @@ std::vector<float> centered_sums(const Matrix& x, const float* center) {
 
 }  // namespace
 
-void column_moments(const Matrix& x, float* mean, float* variance) {
+void run(const BatchMoments& task) {
+  const Matrix& x = task.x;
+  float* const mean = task.mean;
   const auto rows = static_cast<float>(x.rows);
   std::fill_n(mean, x.columns, 0.0F);
   // The second pass is centred on the first one's mean, so that a large mean costs no digits.
@@ -82,13 +86,15 @@ void column_moments(const Matrix& x, float* mean, float* variance) {
     for (int64_t i = 0; i < x.columns; ++i) {
       const float shift = sums[i] / rows;
       mean[i] += shift;
-      variance[i] = std::max(sums[x.columns + i] / rows - shift * shift, 0.0F);
+      task.variance[i] = std::max(sums[x.columns + i] / rows - shift * shift, 0.0F);
     }
   }
 }
 
-void batch_norm_forward(const BatchNormTask& task, const Matrix& x, const Matrix& y) {
-  const Columns columns(task, x.columns);
+void run(const BatchNormForward& task) {
+  const Matrix& x = task.x;
+  const Matrix& y = task.y;
+  const Columns columns(task.norm, x.columns);
   parallel_for(x.rows, rows_per_task(x.columns), [&](int64_t begin, int64_t end) {
     for_each_vector_of_rows(begin, end, x.columns, [=, &columns](int64_t row, int64_t i, auto n) {
       store(y[row] + i, columns.output(columns.standardize(load(x[row] + i, n), i), i), n);
@@ -96,11 +102,14 @@ void batch_norm_forward(const BatchNormTask& task, const Matrix& x, const Matrix
   });
 }
 
-std::vector<float> batch_norm_backward(const BatchNormTask& task, bool own_moments, const Matrix& x,
-                                       const Matrix& y_gradient, const Matrix& x_gradient) {
-  const Columns columns(task, x.columns);
+void run(const BatchNormBackward& task) {
+  const Matrix& x = task.x;
+  const Matrix& y_gradient = task.y_gradient;
+  const Matrix& x_gradient = task.x_gradient;
+  const bool own_moments = task.own_moments;
+  const Columns columns(task.norm, x.columns);
   const int64_t grain = rows_per_task(x.columns);
-  std::vector<float> totals = parallel_sums(x.rows, grain, 2 * x.columns, [&](int64_t begin, int64_t end, float* sums) {
+  parallel_sums_into(task.sums.sums, x.rows, grain, 2 * x.columns, [&](int64_t begin, int64_t end, float* sums) {
     for_each_vector_of_rows(begin, end, x.columns, [=, &columns](int64_t row, int64_t i, auto n) {
       const Vec standard = columns.standardize(load(x[row] + i, n), i);
       const Vec gradient = columns.affine_gradient(load(y_gradient[row] + i, n), standard, i);
@@ -109,8 +118,8 @@ std::vector<float> batch_norm_backward(const BatchNormTask& task, bool own_momen
     });
   });
 
-  const float* const gamma_gradient = totals.data();
-  const float* const beta_gradient = totals.data() + x.columns;
+  const float* const gamma_gradient = task.sums.sums;
+  const float* const beta_gradient = task.sums.sums + x.columns;
   const float share = 1 / static_cast<float>(x.rows);
   parallel_for(x.rows, grain, [&](int64_t begin, int64_t end) {
     for_each_vector_of_rows(begin, end, x.columns, [=, &columns](int64_t row, int64_t i, auto n) {
@@ -122,7 +131,6 @@ std::vector<float> batch_norm_backward(const BatchNormTask& task, bool own_momen
       store(x_gradient[row] + i, gradient * columns.gain(i), n);
     });
   });
-  return totals;
 }
 
 }  // namespace rtrain::kernels

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <span>
 #include <vector>
 
 #include "kernels/cpu/parallel.h"
@@ -22,47 +23,70 @@ double log_add(double a, double b, double c) {
   return largest + std::log(share(a) + share(b) + share(c));
 }
 
+struct CtcSequence {
+  const float* log_probs;
+  int64_t frames;
+  int64_t classes;
+  std::span<const int64_t> target;
+  int64_t blank;
+  // May be null.
+  float* occupancy;
+};
+
+CtcSequence sequence_of(const CtcForward& task, int64_t index) {
+  const CtcBatch& batch = task.batch;
+  const int64_t first = batch.frame_offsets[index] * batch.logits.columns;
+  return {static_cast<const float*>(batch.logits.values.data) + first,
+          batch.frame_offsets[index + 1] - batch.frame_offsets[index],
+          batch.logits.columns,
+          {batch.labels + batch.target_offsets[index], batch.labels + batch.target_offsets[index + 1]},
+          batch.blank,
+          task.occupancy != nullptr ? task.occupancy + first : nullptr};
+}
+
 // The target's labels are the odd states, with a blank before, between and after them.
 class Lattice {
  public:
-  explicit Lattice(const CtcSequence& sequence) : sequence_(sequence), states_(2 * std::ssize(sequence.target) + 1) {}
+  explicit Lattice(const CtcSequence& sequence)
+      : sequence_(sequence),
+        states_(2 * std::ssize(sequence.target) + 1),
+        kept_rows_(sequence.occupancy != nullptr ? sequence.frames + 1 : 2),
+        alpha_(kept_rows_ * states_, kNever) {}
 
-  // Row t + 1 has the log probability of reaching each state with frame t. Row 0 starts every path.
-  std::vector<double> forward() const {
-    std::vector<double> alpha((sequence_.frames + 1) * states_, kNever);
-    alpha[0] = 0;
+  // Gives the log likelihood.
+  double forward() {
+    alpha(0)[0] = 0;
     for (int64_t frame = 0; frame < sequence_.frames; ++frame) {
-      const double* const before = &alpha[frame * states_];
+      const double* const before = alpha(frame);
+      double* const after = alpha(frame + 1);
       for (int64_t state = 0; state < states_; ++state) {
-        alpha[(frame + 1) * states_ + state] =
-            emission(frame, state) + log_add(before[state], state > 0 ? before[state - 1] : kNever,
-                                             skips_to(state) ? before[state - 2] : kNever);
+        after[state] = emission(frame, state) + log_add(before[state], state > 0 ? before[state - 1] : kNever,
+                                                        skips_to(state) ? before[state - 2] : kNever);
       }
     }
-    return alpha;
-  }
-
-  double total(const std::vector<double>& alpha) const {
-    return log_add(alpha.back(), states_ > 1 ? alpha[alpha.size() - 2] : kNever, kNever);
+    const double* const last = alpha(sequence_.frames);
+    return log_add(last[states_ - 1], states_ > 1 ? last[states_ - 2] : kNever, kNever);
   }
 
   // Adds the probability that a path emits each label at each frame.
-  void add_occupancy(const std::vector<double>& alpha, float* occupancy) const {
-    const double likelihood = total(alpha);
+  void add_occupancy(double likelihood) {
     // The log probability of finishing from each state at the next frame, with that frame's emission.
     std::vector<double> beta(states_ + 2, kNever);
     beta[states_ - 1] = 0;
     for (int64_t frame = sequence_.frames - 1; frame >= 0; --frame) {
+      const double* const reached = alpha(frame + 1);
+      float* const occupancy = sequence_.occupancy + frame * sequence_.classes;
       for (int64_t state = 0; state < states_; ++state) {
         const double rest = log_add(beta[state], beta[state + 1], skips_to(state + 2) ? beta[state + 2] : kNever);
-        occupancy[frame * sequence_.classes + label(state)] +=
-            std::exp(static_cast<float>(alpha[(frame + 1) * states_ + state] + rest - likelihood));
+        occupancy[label(state)] += std::exp(static_cast<float>(reached[state] + rest - likelihood));
         beta[state] = rest + emission(frame, state);
       }
     }
   }
 
  private:
+  // The log probability of reaching each state in so many frames. Without a gradient only the last two are kept.
+  double* alpha(int64_t frames) { return &alpha_[frames % kept_rows_ * states_]; }
   int64_t label(int64_t state) const { return state % 2 == 0 ? sequence_.blank : sequence_.target[state / 2]; }
   double emission(int64_t frame, int64_t state) const {
     return sequence_.log_probs[frame * sequence_.classes + label(state)];
@@ -72,6 +96,8 @@ class Lattice {
 
   const CtcSequence& sequence_;
   int64_t states_;
+  int64_t kept_rows_;
+  std::vector<double> alpha_;
 };
 
 float log_likelihood(const CtcSequence& sequence) {
@@ -81,23 +107,22 @@ float log_likelihood(const CtcSequence& sequence) {
       return std::numeric_limits<float>::quiet_NaN();
     }
   }
-  const Lattice lattice(sequence);
-  const std::vector<double> alpha = lattice.forward();
-  const double likelihood = lattice.total(alpha);
-  if (sequence.gradient != nullptr && std::isfinite(likelihood)) {
-    lattice.add_occupancy(alpha, sequence.gradient);
+  Lattice lattice(sequence);
+  const double likelihood = lattice.forward();
+  if (sequence.occupancy != nullptr && std::isfinite(likelihood)) {
+    lattice.add_occupancy(likelihood);
   }
   return static_cast<float>(likelihood);
 }
 
 }  // namespace
 
-void ctc_log_likelihoods(std::span<const CtcSequence> sequences, float* results) {
-  const int64_t parts = count_parts(std::ssize(sequences), 1);
+void run(const CtcForward& task) {
+  const int64_t parts = count_parts(task.batch.sequences, 1);
   run_parts(parts, [&](int64_t part) {
     // Batches are often sorted by length, so the threads take turns.
-    for (int64_t i = part; i < std::ssize(sequences); i += parts) {
-      results[i] = log_likelihood(sequences[i]);
+    for (int64_t i = part; i < task.batch.sequences; i += parts) {
+      task.log_likelihoods[i] = log_likelihood(sequence_of(task, i));
     }
   });
 }

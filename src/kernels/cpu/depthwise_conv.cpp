@@ -1,6 +1,7 @@
 #include "kernels/cpu/depthwise_conv.h"
 
 #include <algorithm>
+#include <vector>
 
 #include "kernels/cpu/aligned_floats.h"
 #include "kernels/cpu/parallel.h"
@@ -17,29 +18,35 @@ struct Strip {
   int64_t channel, width;
 };
 
-int64_t count_strips(const DepthwiseTask& task) {
-  return (std::ssize(task.input_offsets) - 1) * ceil_div(task.filter.columns, kLanes);
-}
+int64_t count_strips(const DepthwiseConv& conv) { return conv.sequences * ceil_div(conv.channels, kLanes); }
 
-Strip strip_at(const DepthwiseTask& task, int64_t index) {
-  const int64_t strips = ceil_div(task.filter.columns, kLanes);
+Strip strip_at(const DepthwiseConv& conv, int64_t index) {
+  const int64_t strips = ceil_div(conv.channels, kLanes);
   const int64_t sequence = index / strips;
   const int64_t channel = index % strips * kLanes;
-  return {task.input_offsets[sequence],
-          task.input_offsets[sequence + 1] - task.input_offsets[sequence],
-          task.output_offsets[sequence],
-          task.output_offsets[sequence + 1] - task.output_offsets[sequence],
+  return {conv.input_offsets[sequence],
+          conv.input_offsets[sequence + 1] - conv.input_offsets[sequence],
+          conv.output_offsets[sequence],
+          conv.output_offsets[sequence + 1] - conv.output_offsets[sequence],
           channel,
-          std::min(kLanes, task.filter.columns - channel)};
+          std::min(kLanes, conv.channels - channel)};
+}
+
+void transpose_floats(const float* from, int64_t rows, int64_t columns, float* to) {
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < columns; ++column) {
+      to[column * rows + row] = from[row * columns + column];
+    }
+  }
 }
 
 // Room for the longest strip with padding on both sides.
-int64_t strip_capacity(const DepthwiseTask& task) {
+int64_t strip_capacity(const DepthwiseConv& conv) {
   int64_t longest = 0;
-  for (size_t i = 1; i < task.input_offsets.size(); ++i) {
-    longest = std::max(longest, task.input_offsets[i] - task.input_offsets[i - 1]);
+  for (int64_t i = 1; i <= conv.sequences; ++i) {
+    longest = std::max(longest, conv.input_offsets[i] - conv.input_offsets[i - 1]);
   }
-  return (longest + 2 * task.window.size + kTile) * kLanes;
+  return (longest + 2 * conv.taps + kTile) * kLanes;
 }
 
 RTRAIN_INLINE Vec load_channels(Floats from, int64_t width) { return width == kLanes ? load(from) : load(from, width); }
@@ -84,43 +91,49 @@ RTRAIN_INLINE void correlate(const float* a, const float* b, int64_t terms, int6
 
 }  // namespace
 
-void depthwise_forward(const DepthwiseTask& task, const Matrix& x, Floats bias, const Matrix& y) {
-  const int64_t taps = task.window.size;
-  parallel_for(count_strips(task), 4, [&](int64_t begin, int64_t end) {
-    const AlignedFloats inputs(strip_capacity(task));
+void run(const DepthwiseForward& task) {
+  const DepthwiseConv& conv = task.conv;
+  std::vector<float> weights(conv.taps * conv.channels);
+  transpose_floats(conv.filter, conv.channels, conv.taps, weights.data());
+  const Matrix by_taps{weights.data(), conv.taps, conv.channels, conv.channels};
+  const int64_t taps = conv.taps;
+  parallel_for(count_strips(conv), 4, [&](int64_t begin, int64_t end) {
+    const AlignedFloats inputs(strip_capacity(conv));
     const AlignedFloats filter(taps * kLanes);
     for (int64_t index = begin; index < end; ++index) {
-      const Strip strip = strip_at(task, index);
-      stage(x.block(strip.input_row, strip.input_length, strip.channel, strip.width),
-            task.window.left(strip.input_length), taps, inputs.data());
-      stage(task.filter.block(0, taps, strip.channel, strip.width), 0, 0, filter.data());
-      const Vec shift = load_channels(bias + strip.channel, strip.width);
-      const Matrix to = y.block(strip.output_row, strip.output_length, strip.channel, strip.width);
+      const Strip strip = strip_at(conv, index);
+      stage(conv.x.block(strip.input_row, strip.input_length, strip.channel, strip.width), conv.left, taps,
+            inputs.data());
+      stage(by_taps.block(0, taps, strip.channel, strip.width), 0, 0, filter.data());
+      const Vec shift = load_channels(task.bias + strip.channel, strip.width);
+      const Matrix to = task.y.block(strip.output_row, strip.output_length, strip.channel, strip.width);
       correlate(inputs.data(), filter.data(), taps, to.rows,
                 [=](int64_t frame, Vec sum) { store_channels(to[frame], sum + shift, to.columns); });
     }
   });
 }
 
-std::vector<float> depthwise_backward(const DepthwiseTask& task, const Matrix& x, const Matrix& y_gradient,
-                                      const Matrix& x_gradient) {
-  const int64_t taps = task.window.size;
-  const int64_t channels = task.filter.columns;
-  return parallel_sums(count_strips(task), 4, (taps + 1) * channels, [&](int64_t begin, int64_t end, float* sums) {
-    const AlignedFloats inputs(strip_capacity(task));
-    const AlignedFloats given(strip_capacity(task));
+void run(const DepthwiseBackward& task) {
+  const DepthwiseConv& conv = task.conv;
+  std::vector<float> weights(conv.taps * conv.channels);
+  transpose_floats(conv.filter, conv.channels, conv.taps, weights.data());
+  const Matrix by_taps{weights.data(), conv.taps, conv.channels, conv.channels};
+  const int64_t taps = conv.taps;
+  const int64_t channels = conv.channels;
+  const auto add_strips = [&](int64_t begin, int64_t end, float* sums) {
+    const AlignedFloats inputs(strip_capacity(conv));
+    const AlignedFloats given(strip_capacity(conv));
     const AlignedFloats reversed_filter(taps * kLanes);
     for (int64_t index = begin; index < end; ++index) {
-      const Strip strip = strip_at(task, index);
-      const int64_t left = task.window.left(strip.input_length);
-      const int64_t lead = task.window.reach() - left;
-      stage(x.block(strip.input_row, strip.input_length, strip.channel, strip.width), left, taps, inputs.data());
-      stage(y_gradient.block(strip.output_row, strip.output_length, strip.channel, strip.width), lead, taps,
+      const Strip strip = strip_at(conv, index);
+      const int64_t lead = taps - 1 - conv.left;
+      stage(conv.x.block(strip.input_row, strip.input_length, strip.channel, strip.width), conv.left, taps,
+            inputs.data());
+      stage(task.y_gradient.block(strip.output_row, strip.output_length, strip.channel, strip.width), lead, taps,
             given.data());
-      stage({task.filter[taps - 1] + strip.channel, taps, strip.width, -task.filter.stride}, 0, 0,
-            reversed_filter.data());
+      stage({by_taps[taps - 1] + strip.channel, taps, strip.width, -by_taps.stride}, 0, 0, reversed_filter.data());
 
-      const Matrix to = x_gradient.block(strip.input_row, strip.input_length, strip.channel, strip.width);
+      const Matrix to = task.x_gradient.block(strip.input_row, strip.input_length, strip.channel, strip.width);
       correlate(given.data(), reversed_filter.data(), taps, to.rows,
                 [=](int64_t frame, Vec sum) { store_channels(to[frame], sum, to.columns); });
 
@@ -136,7 +149,10 @@ std::vector<float> depthwise_backward(const DepthwiseTask& task, const Matrix& x
       }
       add_to_row(taps, total);
     }
-  });
+  };
+  const std::vector<float> totals = parallel_sums(count_strips(conv), 4, (taps + 1) * channels, add_strips);
+  transpose_floats(totals.data(), taps, channels, task.sums.sums);
+  std::copy_n(&totals[taps * channels], channels, task.sums.sums + taps * channels);
 }
 
 }  // namespace rtrain::kernels

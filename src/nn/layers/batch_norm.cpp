@@ -45,20 +45,14 @@ at::Tensor BatchNorm::forward(const at::Tensor& x, bool then_swish, Context& con
       norm.beta = beta_->value;
     }
     // A batch without frames has no statistics.
-    if (!context.training || x.size(0) == 0) {
-      return ops::batch_norm(x, norm);
-    }
-    at::Tensor y;
-    if (context.real_rows.defined()) {
-      y = ops::batch_norm_by_real_rows(x, context.real_rows, norm);
-    } else {
-      norm.moments = ops::batch_moments(x);
+    if (context.training && x.size(0) > 0) {
+      norm.moments = ops::batch_moments(x, context.real_rows);
       norm.from_batch = true;
-      y = ops::batch_norm(x, norm);
+      norm.real_rows = context.real_rows;
+      context.buffer_updates.push_back({running_mean_->value, norm.moments.mean, momentum_});
+      context.buffer_updates.push_back({running_variance_->value, norm.moments.variance, momentum_});
     }
-    context.buffer_updates.push_back({running_mean_->value, norm.moments.mean, momentum_});
-    context.buffer_updates.push_back({running_variance_->value, norm.moments.variance, momentum_});
-    return y;
+    return ops::batch_norm(x, norm);
   });
 }
 

@@ -77,10 +77,12 @@ Conv::Conv(int64_t in_dim, int64_t out_dim, const ops::Window& window, int64_t g
   }
 }
 
-Sequences Conv::forward(const Sequences& x, Context& context) const {
+Sequences Conv::forward(const Sequences& x, Context& context, bool gated) const {
   return context.within(*this, [&] {
+    // A GPU's depthwise kernels read the parameter itself, which saves casting it and its gradient.
+    const at::Tensor filter = x.values.is_cuda() && groups_ > 1 ? filter_->value : context.weight(*filter_);
     return ops::convolve(x.with_values(x.values.to(context.compute_type)),
-                         {context.weight(*filter_), bias_ != nullptr ? bias_->value : at::Tensor(), window_, groups_});
+                         {filter, bias_ != nullptr ? bias_->value : at::Tensor(), window_, groups_, gated});
   });
 }
 

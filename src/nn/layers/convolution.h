@@ -23,7 +23,8 @@ class Conv final : public Module {
  public:
   Conv(int64_t in_dim, int64_t out_dim, const ops::Window& window, int64_t groups, bool with_bias);
 
-  Sequences forward(const Sequences& x, Context& context) const;
+  // If it is `gated`, x has twice in_dim features, and first goes through a GLU.
+  Sequences forward(const Sequences& x, Context& context, bool gated = false) const;
 
  private:
   ops::Window window_;

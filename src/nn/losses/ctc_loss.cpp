@@ -1,3 +1,4 @@
+#include <ATen/ops/cat.h>
 #include <fmt/format.h>
 
 #include "nn/class_groups.h"
@@ -6,16 +7,28 @@
 namespace rtrain {
 namespace {
 
-void notice_short_sequences(const Layout& frames, const Sequences& targets, Context& context) {
-  const Lengths needed = ops::ctc_frames_needed(targets);
-  for (int64_t i = 0; i < frames.size(); ++i) {
-    if (frames.lengths()[i] < needed[i]) {
-      context.notices.push_back(
-          {sequence_in_batch(frames, i),
-           fmt::format("too short for its CTC target ({} frames, {} needed), so it adds 0 to the loss",
-                       frames.lengths()[i], needed[i])});
+// Names the sequences that have no alignment. Only the device knows their labels, so the host gets those later.
+Context::LateNotices notices_of_short_sequences(const at::Tensor& is_too_short, const LayoutPtr& frames,
+                                                const Sequences& targets) {
+  const auto make = [frames, layout = targets.layout](const std::vector<double>& numbers) {
+    std::vector<Context::Notice> notices;
+    const auto labels = numbers.begin() + frames->size();
+    for (int64_t i = 0; i < frames->size(); ++i) {
+      if (numbers[i] == 0) {
+        continue;
+      }
+      const std::vector<int64_t> target(labels + layout->offsets()[i], labels + layout->offsets()[i + 1]);
+      const int64_t needed = ops::ctc_frames_needed(target);
+      const int64_t length = frames->lengths()[i];
+      const std::string cause = length < needed
+                                    ? fmt::format("too short for its CTC target ({} frames, {} needed)", length, needed)
+                                    : "logits of -inf rule out every alignment with its CTC target";
+      notices.push_back(
+          {sequence_in_batch(*frames, i), cause + ", so it adds 0 to the loss; the score :long_enough leaves it out"});
     }
-  }
+    return notices;
+  };
+  return {at::cat({is_too_short, targets.values.to(at::kFloat)}), make};
 }
 
 class CtcLoss final : public Loss {
@@ -35,9 +48,13 @@ class CtcLoss final : public Loss {
   LossValue forward(const Inputs& inputs, Context& context) const override {
     const Sequences& logits = inputs[0];
     const Sequences& targets = inputs[1];
-    const at::Tensor sum = ops::ctc_loss(logits, targets, blank_);
-    notice_short_sequences(*logits.layout, targets, context);
-    return {targets.layout->rows() == 0 ? sum.detach() : sum, targets.layout->rows()};
+    const at::Tensor log_likelihoods = ops::ctc_log_likelihood(logits, targets, blank_);
+    const at::Tensor sum = ops::ctc_loss(log_likelihoods);
+    const at::Tensor is_too_short = log_likelihoods.isneginf().to(at::kFloat);
+    context.late_notices.push_back(notices_of_short_sequences(is_too_short, logits.layout, targets));
+    return {.sum = targets.layout->rows() == 0 ? sum.detach() : sum,
+            .count = targets.layout->rows(),
+            .too_short = is_too_short.mul(targets.layout->lengths_on_device()).sum()};
   }
 
  private:

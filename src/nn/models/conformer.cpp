@@ -49,9 +49,8 @@ class ConvBlock final : public Module {
 
   at::Tensor forward(const Sequences& x, const Residual& residual, Context& context) const {
     return context.within(*this, [&] {
-      const at::Tensor gated =
-          ops::activate_gated(expand_->forward(x.values, context), ops::Activation::identity, ops::Activation::sigmoid);
-      const at::Tensor mixed = depthwise_->forward(x.with_values(gated), context).values;
+      const Sequences expanded = x.with_values(expand_->forward(x.values, context));
+      const at::Tensor mixed = depthwise_->forward(expanded, context, /*gated=*/true).values;
       const at::Tensor active = batch_norm_ != nullptr
                                     ? batch_norm_->forward(mixed, /*then_swish=*/true, context)
                                     : ops::activate(frame_norm_->forward(mixed, context), ops::Activation::swish);
