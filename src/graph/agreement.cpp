@@ -59,14 +59,16 @@ class Vocabularies {
       }
     }
     for (const Vertex& vertex : graph.vertices()) {
-      if (vertex.loss && vertex.inputs.size() > 1 && of_labels(*vertex.inputs[1]) != nullptr) {
+      if (dynamic_cast<const Decoder*>(vertex.node) != nullptr && embedded_by(vertex) != nullptr) {
+        of_logits_.emplace(vertex.name(), embedded_by(vertex));
+      } else if (vertex.loss && vertex.inputs.size() > 1 && of_labels(*vertex.inputs[1]) != nullptr) {
         of_logits_.emplace(vertex.inputs[0]->spec.origin, of_labels(*vertex.inputs[1]));
       }
     }
   }
 
   const Edge* of_labels(const Edge& edge) const { return find(of_labels_, edge.spec.origin); }
-  // That of the targets which a loss pairs them with.
+  // That of a decoder's own input, or else of the targets that the first loss pairs them with.
   const Edge* of_logits(const Edge& edge) const { return find(of_logits_, edge.spec.origin); }
   // That of the labels which the node has parameters for.
   const Edge* embedded_by(const Vertex& vertex) const {
@@ -125,26 +127,47 @@ void check_tied_labels(const Vertex& vertex, const Vocabularies& vocabularies) {
   }
 }
 
+// For a loss, or a node such as sequence_score.
+void check_paired_labels(const Vertex& vertex, const Vocabularies& vocabularies) {
+  if (vertex.inputs.size() != 2) {
+    return;
+  }
+  const Edge* scored = vocabularies.of_logits(*vertex.inputs[0]);
+  const Edge* given = vocabularies.of_labels(*vertex.inputs[1]);
+  if (const auto difference = scored != nullptr && given != nullptr ? compare_labels(*scored, *given) : std::nullopt) {
+    warn_once("labels_differ", "{}: the logits '{}' and the labels '{}' have different vocabularies: {}",
+              vertex.definition.options.setting().where(), vertex.inputs[0]->name, vertex.inputs[1]->name,
+              difference->example);
+  }
+}
+
 }  // namespace
 
 void check_blanks(const Graph& graph) {
-  std::multimap<std::string, Assumption> trained;
+  std::multimap<std::string, BlankUse> trained;
   for (const Vertex& vertex : graph.vertices()) {
     if (vertex.loss && vertex.loss->trains() && !vertex.blanks.empty()) {
       trained.emplace(vertex.blanks[0].origin, vertex.blanks[0]);
     }
   }
+  // Without a loss that trains the logits, the first reader sets the standard.
+  std::map<std::string, BlankUse> first_read;
   for (const Vertex& vertex : graph.vertices()) {
-    for (const Assumption& blank : vertex.blanks) {
-      // Without a loss that trains the logits, the first reader sets the standard.
-      if (!trained.contains(blank.origin)) {
-        trained.emplace(blank.origin, blank);
-      }
+    for (const BlankUse& blank : vertex.blanks) {
       const auto [first, last] = trained.equal_range(blank.origin);
-      if (std::none_of(first, last, [&](const auto& entry) { return entry.second.value == blank.value; })) {
-        throw InputError("{}: the blank of '{}' is label {} here, but {} at {}; give both the same blank_index",
-                         blank.where, blank.origin, blank.value, first->second.value, first->second.where);
+      const bool has_loss = first != last;
+      const BlankUse& standard = has_loss ? first->second : first_read.emplace(blank.origin, blank).first->second;
+      if (blank.value == standard.value ||
+          std::any_of(first, last, [&](const auto& entry) { return entry.second.value == blank.value; })) {
+        continue;
       }
+      const std::string text =
+          fmt::format("{}: the blank of '{}' is label {} here, but {} at {}; give both the same blank_index",
+                      blank.where, blank.origin, blank.value, standard.value, standard.where);
+      if (has_loss && blank.is_default) {
+        throw InputError("{}", text);
+      }
+      warn_once("blanks_differ", "{}", text);
     }
   }
 }
@@ -156,6 +179,7 @@ void check_vocabularies(const Graph& graph) {
       check_search_labels(vertex, vocabularies);
     } else {
       check_tied_labels(vertex, vocabularies);
+      check_paired_labels(vertex, vocabularies);
     }
   }
 }

@@ -9,7 +9,8 @@ namespace rtrain {
 // Whatever reads logits as CTC does must use the blank that they are trained with.
 void check_blanks(const Graph& graph);
 
-// Compares the vocabularies of tied embeddings, and those of a search: of its models, its prompt and its `vocab_of`.
+// Compares the vocabularies of tied embeddings, of logits and their targets, and those of a search: of its models, its
+// prompt and its `vocab_of`.
 void check_vocabularies(const Graph& graph);
 
 }  // namespace rtrain

@@ -91,7 +91,8 @@ class Graph::Builder final : public NodeBuilder {
   }
 
   void use_blank(const Options& options, int64_t label) override {
-    vertex_.blanks.push_back({peek(options.at("from")).origin, label, options.where("blank_index")});
+    vertex_.blanks.push_back(
+        {{peek(options.at("from")).origin, label, options.where("blank_index")}, !options.find("blank_index")});
   }
 
   void expect_sample_rate(const Options& options, int64_t rate) override {

@@ -28,6 +28,10 @@ struct Edge {
   const Vertex* source = nullptr;
 };
 
+struct BlankUse : Assumption {
+  bool is_default = false;
+};
+
 // A node or a loss.
 struct Vertex {
   Definition definition;
@@ -43,7 +47,7 @@ struct Vertex {
   // Set for a loss.
   std::optional<LossInfo> loss{};
   // See NodeBuilder::use_blank and expect_sample_rate.
-  std::vector<Assumption> blanks{};
+  std::vector<BlankUse> blanks{};
   std::vector<Assumption> sample_rates{};
 
   const std::string& name() const { return definition.name; }

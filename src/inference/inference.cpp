@@ -82,6 +82,8 @@ Coverage for_each_result(const Experiment& experiment, CrashReporter& reporter, 
       job.dataset, job.batching,
       {.epoch = job.epoch, .shard = job.shard, .rng = experiment.rng("data"), .threads = experiment.loading.threads});
   Progress progress(job.activity.name, job.shard.index == 0);
+  const Stopwatch since_start;
+  double audio_seconds = 0;
   NoticeLog notices;
   Rng keys = experiment.rng("inference").derive(job.shard.index);
   Pass pass{.epoch = job.epoch, .step = job.step};
@@ -124,7 +126,8 @@ Coverage for_each_result(const Experiment& experiment, CrashReporter& reporter, 
     if (visit_error) {
       std::rethrow_exception(visit_error);
     }
-    progress.show(batch->progress, "");
+    audio_seconds += batch->audio_seconds;
+    progress.show(batch->progress, audio_seconds > 0 ? describe_speed(0, audio_seconds, since_start.seconds()) : "");
   }
   notices.finish(job.dataset_name);
   coverage.sequences = loader.num_sequences();

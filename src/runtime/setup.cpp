@@ -1,5 +1,7 @@
 #include "runtime/setup.h"
 
+#include "base/notice.h"
+
 namespace rtrain {
 
 Setup::Setup(const ConfigSource& config_source, const std::optional<std::string>& dataset)
@@ -18,6 +20,10 @@ Setup::Setup(const ConfigSource& config_source, const std::optional<std::string>
   device = DeviceSettings::read(root);
   loading = LoaderSettings::read(root);
   scoring = Scoring::read(root, catalog.names());
+  if (scoring.filters_lengths && loading.evaluate.min_seq_length.empty() && loading.evaluate.max_seq_length.empty()) {
+    warn_once("no_effect", "{}: has no effect without min_seq_length or max_seq_length",
+              root.where("filter_scored_seqs"));
+  }
   run = RunSettings::read(root);
   preloads = read_preloads(root);
 

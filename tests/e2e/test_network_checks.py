@@ -48,6 +48,12 @@ def test_whatever_reads_ctc_logits_has_the_blank_of_the_loss(project, reader):
     assert "the blank of 'logits' is label 4 here, but 0 at" in stderr
 
 
+def test_a_blank_that_is_stated_otherwise_gets_a_warning(project):
+    search = "network.best={class: ctc_search, from: logits, blank_index: 0}"
+    assert "[blanks_differ]" in check(project, search, CTC_LOSS)
+    assert "[blanks_differ]" in check(project, search, "network.other={class: ctc_search, from: logits}")
+
+
 def test_a_default_blank_that_is_a_word_gets_a_warning(project):
     sets = ["network.logits.out_dim=4", "network.best={class: ctc_search, from: logits, vocab_of: classes}"]
     assert "that is 'c' in the vocabulary" in check(project, *sets)
@@ -77,6 +83,18 @@ def test_the_parts_of_a_search_number_their_labels_alike(project, sets):
     assert check(project, *with_key("other_end")) == ""
 
 
+@pytest.mark.parametrize(
+    "sets",
+    [
+        [CTC_LOSS, "network.score={class: ctc_score, from: logits, target: KEY}"],
+        [DECODER, "losses.ce={class: cross_entropy, from: model, target: KEY}"],
+    ],
+)
+def test_logits_are_paired_with_labels_of_their_vocabulary(project, sets):
+    assert "[labels_differ]" in check(project, *(text.replace("KEY", "swapped") for text in sets))
+    assert check(project, *(text.replace("KEY", "classes") for text in sets)) == ""
+
+
 def test_tied_embeddings_are_compared_by_their_labels(project):
     encoder = "network.encoder={class: transformer_encoder, from: swapped, model_dim: 8, num_layers: 1}"
     sets = [DECODER, encoder, "network.model.embedding_of=encoder"]
@@ -95,7 +113,8 @@ def test_tied_embeddings_are_compared_by_their_labels(project):
             "model.num_heads",
         ),
         ([DECODER, "network.model={dropout: 0.2, layer: {dropout: 0}}"], "network.model.input_dropout=0", "dropout"),
-        ([DECODER, SEARCH, "network.best={class: sample, temperature: 2}"], "network.best.top_k=1", "temperature"),
+        ([DECODER, SEARCH.replace("beam_search", "sample, temperature: 2")], "network.best.top_k=1", "temperature"),
+        ([CTC_LOSS], "filter_scored_seqs=true", "filter_scored_seqs"),
         ([CTC_LOSS, "losses.ctc.scale=2"], "losses.ctc.as_error=true", "scale"),
         ([CTC_LOSS], "network.previous.trainable=false", "trainable"),
         ([CTC_LOSS], "network.masked={class: specaugment, from: data}", "masked"),
