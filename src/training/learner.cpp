@@ -44,6 +44,15 @@ std::vector<double> counts_of(const std::vector<LossValue>& losses) {
   return counts;
 }
 
+at::Tensor stacked_sums(const std::vector<LossValue>& losses, const at::Tensor& zero) {
+  std::vector<at::Tensor> sums(2 * losses.size());
+  for (size_t i = 0; i < losses.size(); ++i) {
+    sums[i] = losses[i].sum.detach();
+    sums[losses.size() + i] = losses[i].too_short.defined() ? losses[i].too_short : zero;
+  }
+  return at::stack(sums);
+}
+
 // Different buffers with one momentum, in a few launches for all.
 void move_together(const std::vector<Context::BufferUpdate>& updates, const at::Tensor& halted) {
   std::vector<at::Tensor> buffers, targets;
@@ -70,7 +79,7 @@ LearnerSettings LearnerSettings::read(const Options& root) {
 
 // What the parts of one step's batch add up to, besides gradients.
 struct Learner::BatchTotals {
-  // Of each loss, on the device.
+  // On the device: each loss's sum, followed by each one's LossValue::too_short.
   at::Tensor sums;
   // Of the whole step, since normalised losses are divided by them: on all ranks, and on this one. Both are float64.
   at::Tensor counts, own_counts;
@@ -89,6 +98,7 @@ Learner::Learner(const Model& model, const LearnerSettings& settings, const Rank
       weights_(values_of(trained_)),
       accumulated_(weights_.size()),
       optimizer_(*settings.optimizer, trained_),
+      zero_(model.device().scalar(0)),
       halted_(model.device().scalar(0)) {
   for (const at::Tensor& weight : weights_) {
     weight.requires_grad_();
@@ -108,7 +118,7 @@ std::optional<Failure> Learner::run_step(const Step& step, NoticeLog& notices, D
   BatchTotals totals;
   // After a kernel of the previous step has failed, even this throws.
   if (std::optional<Failure> failure = attempt([&] {
-        totals.sums = at::zeros({std::ssize(model_.network().losses())}, halted_.options());
+        totals.sums = at::zeros({2 * std::ssize(model_.network().losses())}, halted_.options());
         if (step.batch.size() == 0) {
           share_counts(std::vector<double>(model_.network().losses().size()), totals);
         }
@@ -142,12 +152,7 @@ std::optional<Failure> Learner::compute_gradients(const Step& step, NoticeLog& n
     if (!totals.counts.defined()) {
       share_counts(counts_of(results.losses), totals);
     }
-    std::vector<at::Tensor> sums;
-    sums.reserve(results.losses.size());
-    for (const LossValue& loss : results.losses) {
-      sums.push_back(loss.sum.detach());
-    }
-    const at::Tensor new_sums = totals.sums + at::stack(sums);
+    const at::Tensor new_sums = totals.sums + stacked_sums(results.losses, zero_);
     // Ranks that do not share gradients each learn from their own batch alone.
     const at::Tensor& counts = reducer_ ? totals.counts : totals.own_counts;
     run_backward_pass(model_.objective(results.losses, counts), whole && step.updates && reducer_);
@@ -195,10 +200,10 @@ Learner::DeferredOutcome Learner::apply_gradients(const Step& step, const BatchT
   const at::Tensor true_norm = loss_scale_ ? norm / loss_scale_->value() : norm;
   const at::Tensor shared = at::cat({totals.sums, true_norm.reshape({1}) / ranks_.size()});
   ranks_.start_all_reduce(shared)();
-  const int64_t losses = totals.sums.numel();
-  const at::Tensor overflowed = shared[losses].isfinite().logical_not().to(at::kFloat);
+  const int64_t losses = totals.counts.numel();
+  const at::Tensor overflowed = shared[-1].isfinite().logical_not().to(at::kFloat);
   if (settings_.stop_on_nonfinite) {
-    halt_unless_finite(shared.narrow(0, 0, losses), shared[losses], overflowed);
+    halt_unless_finite(shared.narrow(0, 0, losses), shared[-1], overflowed);
   }
 
   update_buffers(totals.buffer_updates);
@@ -209,13 +214,18 @@ Learner::DeferredOutcome Learner::apply_gradients(const Step& step, const BatchT
     ranks_.average(weights_, at::kFloat);
   }
 
-  const auto read = std::make_shared<DeferredRead>(at::cat({shared, totals.sums, halted_.reshape({1})}));
+  const auto read =
+      std::make_shared<DeferredRead>(at::cat({totals.sums.narrow(0, 0, losses), shared, halted_.reshape({1})}));
   return [read, losses, counts = std::make_shared<DeferredRead>(totals.counts)] {
     const std::vector<double> numbers = read->get();
-    return StepOutcome{.sums = {numbers.begin(), numbers.begin() + losses},
+    const auto list = [&](int64_t index) {
+      return std::vector(numbers.begin() + index * losses, numbers.begin() + (index + 1) * losses);
+    };
+    return StepOutcome{.sums = list(1),
                        .counts = counts->get(),
-                       .own_sums = {numbers.begin() + losses + 1, numbers.end() - 1},
-                       .gradient_norm = numbers[losses],
+                       .too_short = list(2),
+                       .own_sums = list(0),
+                       .gradient_norm = numbers[3 * losses],
                        .failed = numbers.back() > 0};
   };
 }

@@ -40,7 +40,7 @@ struct Step {
 // What a step gave. The lists have an entry for each loss.
 struct StepOutcome {
   // Over all ranks.
-  std::vector<double> sums, counts;
+  std::vector<double> sums, counts, too_short;
   // Of this rank's batch.
   std::vector<double> own_sums;
   // Of all gradients since the last update, before clipping.
@@ -104,6 +104,7 @@ class Learner {
   // Only with float16.
   std::optional<LossScale> loss_scale_;
   std::unique_ptr<GradientReducer> reducer_;
+  at::Tensor zero_;
   // 1 from the first inf or nan on, which holds back every update until the host has noticed.
   at::Tensor halted_;
 };
