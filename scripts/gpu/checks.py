@@ -72,9 +72,10 @@ def tests(host: Host, runner: Runner) -> Findings:
     """The executable on the GPU, and the unit tests that stay on the CPU."""
     runner = runner.with_environment(PYTHONPATH=str(LIBRARIES / "python"))
     pytest = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
-    files = sorted(str(file.relative_to(ROOT)) for file in ROOT.glob("tests/e2e/test_cuda*.py"))
-    listing = runner.run("list the tests", [*pytest, "--collect-only", *files])
-    jobs: dict[str, Command] = {program.name: [program, "~[cuda]"] for program in test_programs(host)}
+    # The other files may import packages that the host lacks.
+    files = sorted(file for file in ROOT.glob("tests/e2e/test_*.py") if "pytest.mark.device" in file.read_text())
+    listing = runner.run("list the tests", [*pytest, "--collect-only", "-m", "device", *files])
+    jobs: dict[str, Command] = {program.name: [program, "~[cuda]", "--allow-running-no-tests"] for program in test_programs(host)}
     jobs |= {name: [*pytest, name] for name in listing.output.splitlines() if "::" in name and listing.passed}
     return Findings([listing, *runner.run_side_by_side(jobs)])
 

@@ -1,3 +1,4 @@
+#include <c10/util/ScopeExit.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -13,7 +14,9 @@
 #include "graph/capture/stack_graphs.h"
 #include "inference/evaluation.h"
 #include "ops/paths.h"
+#include "runtime/determinism.h"
 #include "runtime/parameters.h"
+#include "support/cuda_device.h"
 #include "support/network.h"
 #include "support/scratch_folder.h"
 #include "training/learner.h"
@@ -93,7 +96,7 @@ Training train(std::vector<std::string> assignments, const std::shared_ptr<Stack
     }
   }
   for (const NamedParameter& named : experiment.network().parameters()) {
-    training.parameters.push_back(named.parameter->value);
+    training.parameters.push_back(named.parameter->value.detach().cpu());
   }
   return training;
 }
@@ -110,6 +113,29 @@ void check_same(const Training& actual, const Training& expected) {
 
 std::shared_ptr<StackGraphs> on_tape(test::TapeCounts& counts, int64_t most_buckets) {
   return std::make_shared<StackGraphs>([&counts] { return test::tape_capture(counts); }, most_buckets);
+}
+
+// Real graphs on a real GPU, of which only the recordings are counted.
+std::shared_ptr<StackGraphs> graphs_on_gpu(test::TapeCounts& counts, int64_t most_buckets) {
+  const auto make_capture = [&counts, device = test::cuda_device()]() -> ops::GraphCapture {
+    if (test::on_stand_in()) {
+      return test::tape_capture(counts, device);
+    }
+    return [&counts, capture = ops::cuda_graph_capture(device)](const std::vector<ops::Work>& stages) {
+      ++counts.recordings;
+      return capture(stages);
+    };
+  };
+  return std::make_shared<StackGraphs>(make_capture, most_buckets);
+}
+
+std::vector<std::string> with_dropout(std::vector<std::string> assignments, double in_attention) {
+  for (const char* node : {"encoder", "decoder"}) {
+    assignments.push_back(fmt::format("network.{}.dropout=0.2", node));
+    assignments.push_back(fmt::format("network.{}.att_dropout={}", node, in_attention));
+  }
+  assignments.emplace_back("rf_dropout_broadcast=false");
+  return assignments;
 }
 
 }  // namespace
@@ -174,6 +200,29 @@ TEST_CASE("recorded stacks train like the plain ones, with accumulation and eval
   CHECK(counts.plays > 2 * counts.recordings + 8);
 }
 
+TEST_CASE("graphs of the CUDA kernels train as the CPU does, with the same dropout masks", "[cuda]") {
+  test::TapeCounts counts;
+  const test::LaunchedTasks launched;
+  const Training with_graphs = train(with_dropout({"device=cuda"}, 0), graphs_on_gpu(counts, 100));
+  check_same(with_graphs, train(with_dropout({}, 0), nullptr));
+  CHECK(counts.recordings > 2);
+  CHECK(launched.total() > 0);
+}
+
+TEST_CASE("a bucket computes the same bits with and without its graph", "[cuda]") {
+  const std::string type = GENERATE("float32", "bfloat16");
+  const std::vector<std::string> assignments =
+      with_dropout({"device=cuda", "deterministic=true", "torch_amp=" + type, "network.decoder.num_heads=1"}, 0.2);
+  const auto reset = c10::make_scope_exit([] { set_deterministic(false, at::kCPU); });
+  test::TapeCounts counts;
+  const Training without = train(assignments, graphs_on_gpu(counts, 0));
+  CHECK(counts.recordings == 0);
+  const Training with = train(assignments, graphs_on_gpu(counts, 100));
+  CHECK(counts.recordings > 2);
+  CHECK(with.numbers == without.numbers);
+  CHECK(std::ranges::equal(with.parameters, without.parameters, &at::Tensor::equal));
+}
+
 TEST_CASE("buckets beyond the limit run without a recording") {
   const ops::PlainPaths plain;
   test::TapeCounts counts;
@@ -192,6 +241,34 @@ TEST_CASE("a node whose second recording does not fit goes on without any") {
   };
   check_same(train({}, std::make_shared<StackGraphs>(cramped, 100)), train({}, nullptr));
   CHECK(counts.recordings == 2);
+}
+
+TEST_CASE("after any failed recording, no graph of that node runs again") {
+  const ops::PlainPaths plain;
+  test::TapeCounts counts;
+  StackGraphs graphs(
+      [&counts]() -> ops::GraphCapture {
+        return [tape = test::tape_capture(counts), calls = 0](const std::vector<ops::Work>& stages) mutable {
+          TORCH_CHECK(++calls != 2, "CUDA error: the capture was invalidated");
+          return tape(stages);
+        };
+      },
+      100);
+  const Module node;
+  const auto doubles = [&](const Lengths& lengths) {
+    const Sequences x = test::random_sequences({.lengths = lengths});
+    const Stack stack = [](const Inputs& inputs, Context&) {
+      return Outputs{inputs[0].with_values(inputs[0].values * 2)};
+    };
+    Context context;
+    context.turn = {&node, {true}};
+    return graphs.run(node, stack, {x}, context)[0].values.equal(x.values * 2);
+  };
+  CHECK((doubles({3}) && doubles({3}) && doubles({50})));
+  CHECK(counts.plays == 1);
+  CHECK_THROWS_AS(doubles({50}), c10::Error);
+  CHECK((doubles({3}) && doubles({50})));
+  CHECK(counts.plays == 1);
 }
 
 }  // namespace rtrain

@@ -1,5 +1,6 @@
 #include "training/tape.h"
 
+#include <ATen/Context.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/core/grad_mode.h>
 #include <ATen/record_function.h>
@@ -9,14 +10,19 @@
 #include <catch2/catch_test_macros.hpp>
 #include <limits>
 #include <memory>
+#include <optional>
+
+#include "support/cuda_device.h"
 
 namespace rtrain::test {
 namespace {
 
+// Of an ATen operation, or of one of the project's CUDA kernels.
 struct Call {
-  c10::OperatorHandle operation;
-  std::vector<c10::IValue> inputs;
+  std::optional<c10::OperatorHandle> operation{};
+  std::vector<c10::IValue> inputs{};
   std::vector<at::Tensor> outputs{};
+  std::function<void()> kernel{};
 };
 using Tape = std::vector<Call>;
 
@@ -69,13 +75,19 @@ Tape record(const ops::Work& stage) {
                                                                      .needsInputs(true)
                                                                      .needsOutputs(true)
                                                                      .scopes({at::RecordScope::FUNCTION}));
+  on_kernel_launch([&](std::function<void()> again) { tape.push_back({.kernel = std::move(again)}); });
   const auto stop = c10::make_scope_exit([&] {
+    on_kernel_launch(nullptr);
     at::removeCallback(callback);
     current_tape = nullptr;
   });
+  const DeviceLog log;
   stage();
+  // A graph would repeat an upload from memory that has long been used for something else.
+  CHECK(log.lines("copy") == std::vector<std::string>{});
+  CHECK(log.lines("wait") == std::vector<std::string>{});
   for (const Call& call : tape) {
-    REQUIRE(call.operation.schema().name() != "aten::_local_scalar_dense");
+    REQUIRE((call.kernel || call.operation->schema().name() != "aten::_local_scalar_dense"));
   }
   return tape;
 }
@@ -84,8 +96,12 @@ void play(const Tape& tape) {
   const at::NoGradGuard no_grad;
   const c10::impl::ExcludeDispatchKeyGuard raw(c10::autograd_dispatch_keyset_with_ADInplaceOrView);
   for (const Call& call : tape) {
+    if (call.kernel) {
+      call.kernel();
+      continue;
+    }
     std::vector<c10::IValue> stack = call.inputs;
-    call.operation.callBoxed(stack);
+    call.operation->callBoxed(stack);
     const std::vector<at::Tensor> results = tensors_in(stack);
     for (size_t i = 0; i < results.size(); ++i) {
       if (!results[i].is_alias_of(call.outputs.at(i))) {
@@ -110,8 +126,10 @@ void spoil_scratch_memory(const Tape& tape) {
 
 }  // namespace
 
-ops::GraphCapture tape_capture(TapeCounts& counts) {
-  return [&counts, tapes = std::make_shared<std::vector<Tape>>()](const std::vector<ops::Work>& stages) {
+ops::GraphCapture tape_capture(TapeCounts& counts, c10::Device device) {
+  return [&counts, device, tapes = std::make_shared<std::vector<Tape>>()](const std::vector<ops::Work>& stages) {
+    at::Generator generator = at::globalContext().defaultGenerator(device);
+    const auto rewind = c10::make_scope_exit([&, state = generator.get_state()] { generator.set_state(state); });
     for (const ops::Work& stage : stages) {
       stage();
     }
