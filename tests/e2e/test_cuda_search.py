@@ -35,7 +35,7 @@ num_epochs: 3
 model: run/epoch
 """
 
-SCORERS = """{ctc: {class: ctc, from: logits, weight: 0.3}, lm: {class: decoder, from: lm, weight: 0.2},
+SCORERS = """{ctc: {class: ctc, from: logits, weight: 0.3}, fused: {class: decoder, from: lm, weight: 0.2},
               ngram: {class: ngram, file: lm.arpa, weight: 0.2}, prior: {class: prior, file: prior.txt, weight: -0.1},
               length: {class: length, weight: 0.5}}"""
 BEAM = "class: beam_search, from: decoder, beam_size: 3, max_seq_len: 8"
