@@ -11,6 +11,7 @@
 #include <catch2/catch_test_macros.hpp>
 
 #include "ops/paths.h"
+#include "support/cuda_device.h"
 
 namespace rtrain::test {
 namespace {
@@ -49,8 +50,8 @@ double relative_error(const at::Tensor& actual, const at::Tensor& expected) {
   if (expected.numel() == 0) {
     return 0;
   }
-  const at::Tensor wanted = expected.to(at::kDouble);
-  return (actual.to(at::kDouble) - wanted).abs().max().item<double>() /
+  const at::Tensor wanted = expected.cpu().to(at::kDouble);
+  return (actual.cpu().to(at::kDouble) - wanted).abs().max().item<double>() /
          std::max(wanted.abs().max().item<double>(), 1.0);
 }
 
@@ -60,7 +61,7 @@ Tensors result_and_gradients(const Operation& operation, const Tensors& inputs) 
                          [](const at::Tensor& x) { return x.defined() ? x.clone().requires_grad_() : x; });
   const at::Tensor result = operation(leaves);
   seed_torch(8);
-  (result * normal(result.sizes())).sum().backward();
+  (result * normal(result.sizes()).to(result.device())).sum().backward();
 
   Tensors all = {result.detach()};
   for (const at::Tensor& leaf : leaves) {
@@ -94,6 +95,28 @@ void check_against_plain(const Operation& operation, const Tensors& inputs, size
   check_close(fast_in_bfloat16, on_plain_paths(operation, with_first_as(at::kFloat, bfloat16_inputs, in_bfloat16)),
               0.03);
   CHECK(fast_in_bfloat16[0].scalar_type() == on_plain_paths(operation, in_bfloat16)[0].scalar_type());
+}
+
+void check_cuda_kernels(const Operation& operation, const Tensors& inputs, size_t typed_inputs,
+                        const std::vector<std::string_view>& tasks) {
+  const at::Device device = cuda_device();
+  for (const auto& [type, tolerance] : {std::pair(at::kFloat, 5e-5), {at::kBFloat16, 0.03}, {at::kHalf, 0.004}}) {
+    INFO("in " << type);
+    const Tensors typed = with_first_as(type, typed_inputs, inputs);
+    Tensors on_device = typed;
+    for (at::Tensor& x : on_device) {
+      x = x.defined() ? x.to(device) : x;
+    }
+    const Tensors found = result_and_gradients(operation, on_device);
+    check_close(found, on_plain_paths(operation, with_first_as(at::kFloat, typed_inputs, typed)), tolerance);
+    // The first run has also launched the kernels of the self-checks.
+    const LaunchedTasks launched;
+    check_close(result_and_gradients(operation, on_device), found, 0);
+    for (const std::string_view task : tasks) {
+      INFO(task);
+      CHECK(launched.count(task) > 0);
+    }
+  }
 }
 
 Threads::Threads(int count) : previous_(at::get_num_threads()) { omp_set_num_threads(count); }

@@ -3,6 +3,8 @@
 #include <ATen/core/Tensor.h>
 
 #include <functional>
+#include <string_view>
+#include <vector>
 
 #include "ops/differentiable.h"
 
@@ -26,6 +28,12 @@ Tensors result_and_gradients(const Operation& operation, const Tensors& inputs);
 // Checks the result and all gradients against the plain path in float32: on one thread and on three, without
 // gradients, and with the first `bfloat16_inputs` inputs in bfloat16.
 void check_against_plain(const Operation& operation, const Tensors& inputs, size_t bfloat16_inputs);
+
+// Checks the result and all gradients on the CUDA device against the CPU's plain path in float32, with the first
+// `typed_inputs` inputs in each of the three types. Each of `tasks` must have run, and a second run must give the same
+// bits.
+void check_cuda_kernels(const Operation& operation, const Tensors& inputs, size_t typed_inputs,
+                        const std::vector<std::string_view>& tasks);
 
 // Sets the number of threads while it lives.
 class Threads {

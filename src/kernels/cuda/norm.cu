@@ -30,7 +30,7 @@ __device__ __forceinline__ Stored<T> fetch_own_pack(const Matrix& matrix, int64_
 
 // It moves 4 bytes for each 16-bit element, or 8 with bias, dropout and the residual sum: the least possible.
 template <typename T, bool WithResidual>
-__global__ void __launch_bounds__(NormTiles::kMostWidth) norm_kernel(NormTask task) {
+__global__ void __launch_bounds__(NormTiles::kMostWidth, 1) norm_kernel(NormTask task) {
   struct Operands {
     Stored<T> x, stream;
   };
@@ -68,7 +68,7 @@ __global__ void __launch_bounds__(NormTiles::kMostWidth) norm_kernel(NormTask ta
 
 // It moves 6 bytes for each 16-bit element, or 10 with the residual: the least possible.
 template <typename T>
-__global__ void __launch_bounds__(NormTiles::kMostWidth) norm_backward_kernel(NormBackwardTask task) {
+__global__ void __launch_bounds__(NormTiles::kMostWidth, 1) norm_backward_kernel(NormBackwardTask task) {
   struct Operands {
     Stored<T> x, y_gradient;
     float mean, factor;

@@ -52,7 +52,7 @@ __device__ __forceinline__ T from_float(float x) {
 }
 
 template <typename To, typename From>
-__device__ __forceinline__ To same_bits(const From& from) {
+__device__ __forceinline__ To same_bits(From from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
   memcpy(static_cast<void*>(&to), &from, sizeof(To));
