@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "base/log.h"
+#include "data/audio_reader.h"
+#include "data/rate_check.h"
 
 namespace rtrain {
 
@@ -49,8 +51,14 @@ const Field* DataKeys::find(const std::string& key) {
 }
 
 void DataKeys::expect_sample_rate(const std::string& key, int64_t hertz, const std::string& where) {
-  known_.at(key).expected_rate = {hertz, where};
-  catalog_.expect_sample_rate(key, {hertz, where});
+  const ExpectedRate rate{hertz, where};
+  Field& field = known_.at(key);
+  field.expected_rate = rate;
+  catalog_.expect_sample_rate(key, rate);
+  if (field.audio && field.audio->sample_rate()) {
+    check_rate(fmt::format("by its audio.sample_rate, the key '{}' of {}", key, origin(key)),
+               *field.audio->sample_rate(), rate);
+  }
 }
 
 void DataKeys::search(const std::string& key) {

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "base/json.h"
+#include "base/text.h"
 #include "data/batcher.h"
 #include "data/example_stream.h"
 #include "data/example_text.h"
@@ -67,17 +68,17 @@ class Dump {
   }
 
   void text_dict(OutputFile& output) {
-    const auto item = text_dict_item(schema_);
     ExampleStream stream(dataset_, load_);
+    const auto item = text_dict_item(schema_, *stream.epoch().corpus);
     std::unordered_set<std::string> tags;
     output.write("{\n");
     for_each(stream, [&](const PlacedExample& sequence) {
       const Example& example = sequence.example;
       if (!tags.insert(example.tag).second) {
         throw InputError("the seq tag '{}' comes twice, which a text dict cannot hold; use --format jsonl",
-                         example.tag);
+                         excerpt(example.tag, 200));
       }
-      output.write(fmt::format("{}: {},\n", string_literal(example.tag), item(example)));
+      output.write(fmt::format("{}: {},\n", string_literal(example.tag), item(sequence)));
     });
     output.write("}\n");
   }

@@ -30,7 +30,7 @@ std::string shortened(const Array& array, const Field& field) {
   return text.insert(text.size() - 1, ", ...");
 }
 
-std::string as_hypotheses(const Example& example, const Vocabulary& vocab) {
+std::string as_hypotheses(const Example& example, const Vocabulary& vocab, const std::vector<std::string>& written) {
   const Array lengths = example.data.at("data_seq_lens").cast(DType::int64);
   const Array scores = example.data.at("scores").cast(DType::float32);
   if (lengths.size() != scores.size()) {
@@ -39,7 +39,9 @@ std::string as_hypotheses(const Example& example, const Vocabulary& vocab) {
   std::vector<std::string> pairs;
   int64_t start = 0;
   for (const int64_t length : lengths.values<int64_t>()) {
-    const std::string text = decode(example.data.at("data_flat").slice(start, start + length), vocab);
+    const std::string text = std::ssize(written) == lengths.size()
+                                 ? written[pairs.size()]
+                                 : decode(example.data.at("data_flat").slice(start, start + length), vocab);
     pairs.push_back(fmt::format("({}, {})", float_literal(scores.values<float>()[pairs.size()]), string_literal(text)));
     start += length;
   }
@@ -88,21 +90,28 @@ std::string as_text(const Batch& batch, const Schema& schema, int64_t number) {
   return text;
 }
 
-std::function<std::string(const Example&)> text_dict_item(const Schema& schema) {
+std::function<std::string(const PlacedExample&)> text_dict_item(const Schema& schema, const Corpus& corpus) {
   const auto vocab_of = [&](const std::string& key) { return schema.contains(key) ? schema.at(key).vocab : nullptr; };
   if (const VocabularyPtr vocab = vocab_of("data_flat");
       vocab && schema.contains("data_seq_lens") && schema.contains("scores")) {
-    return [vocab](const Example& example) { return as_hypotheses(example, *vocab); };
+    return [vocab, &corpus](const PlacedExample& sequence) {
+      return as_hypotheses(sequence.example, *vocab, corpus.written_texts(sequence.corpus_index, "data_flat"));
+    };
   }
   if (const auto raw = schema.find("raw");
       raw != schema.end() && raw->second.dtype == DType::string && !raw->second.has_time) {
-    return [](const Example& example) { return string_literal(example.data.at("raw").values<std::string>()[0]); };
+    return [](const PlacedExample& sequence) {
+      return string_literal(sequence.example.data.at("raw").values<std::string>()[0]);
+    };
   }
   std::vector<std::string> keys = keys_of(schema);
   keys.insert(keys.begin(), {"classes", "data"});
   for (const std::string& key : keys) {
     if (const VocabularyPtr vocab = vocab_of(key)) {
-      return [vocab, key](const Example& example) { return string_literal(decode(example.data.at(key), *vocab)); };
+      return [vocab, key, &corpus](const PlacedExample& sequence) {
+        const std::vector<std::string> written = corpus.written_texts(sequence.corpus_index, key);
+        return string_literal(written.size() == 1 ? written[0] : decode(sequence.example.data.at(key), *vocab));
+      };
     }
   }
   throw InputError("--format text_dict needs a key with a vocabulary; state one in extern_data, or use --format jsonl");

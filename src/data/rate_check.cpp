@@ -8,6 +8,16 @@
 
 namespace rtrain {
 
+void check_rate(const std::string& subject, int64_t hertz, const ExpectedRate& expected) {
+  if (hertz != expected.hertz) {
+    const auto [low, high] = std::minmax(hertz, expected.hertz);
+    warn_first_time("sample_rate", fmt::format("{} {}", low, high),
+                    fmt::format("{0} is sampled at {1} Hz, but {2} is {3}; to convert it, give the dataset "
+                                "audio: {{sample_rate: {3}, resample: true}}",
+                                subject, hertz, expected.where, expected.hertz));
+  }
+}
+
 RateCheck::RateCheck(const Schema& schema) {
   for (const auto& [name, field] : schema) {
     if (field.audio) {
@@ -25,16 +35,11 @@ void RateCheck::check(Example& example) {
     if (found == example.sample_rates.end() || !key.seen.insert(found->second).second) {
       continue;
     }
-    const int64_t rate = found->second;
-    if (!key.expected) {
-      key.expected = {rate, fmt::format("that of '{}'", excerpt(example.tag, 200))};
-    } else if (rate != key.expected->hertz) {
-      const auto [low, high] = std::minmax(key.expected->hertz, rate);
-      warn_first_time(
-          "sample_rate", fmt::format("{} {}", low, high),
-          fmt::format("sequence '{0}' is sampled at {1} Hz, but {2} is {3}; to convert it, give its dataset "
-                      "audio: {{sample_rate: {3}, resample: true}}",
-                      excerpt(example.tag, 200), rate, key.expected->where, key.expected->hertz));
+    const std::string tag = excerpt(example.tag, 200);
+    if (key.expected) {
+      check_rate(fmt::format("sequence '{}'", tag), found->second, *key.expected);
+    } else {
+      key.expected = {found->second, fmt::format("that of '{}'", tag)};
     }
   }
 }

@@ -10,6 +10,9 @@
 
 namespace rtrain {
 
+// Warns if `subject`, such as a sequence, has another rate than expected; once for each two rates.
+void check_rate(const std::string& subject, int64_t hertz, const ExpectedRate& expected);
+
 // Warns of recordings at another rate than the network expects, or else than those before them.
 class RateCheck {
  public:

@@ -205,6 +205,12 @@ def test_an_endless_line_is_refused_before_its_end(corpus):
     assert "v.gz:1: the line is longer" in dump(corpus, lines("ab", orth_vocab="v.gz"), status=2)[1]
 
 
+def test_a_dumped_text_dict_has_the_texts_as_they_were_written(corpus):
+    corpus.write("config.yaml", json.dumps({"train": lines("ab", orth_vocab={"labels": ["UNK", "a"]})}))
+    text = corpus.run("dump-dataset", "config.yaml", "--format", "text_dict").stdout
+    assert text == "{\n'line-0': 'a',\n'line-1': 'b',\n}\n"
+
+
 def test_a_tag_stays_text_in_messages(corpus):
     corpus.write("x.py", repr({"\x1b[31m\x9b\nerror: made up": "unheard"}))
     dataset = {"class": "TextDictDataset", "filename": "x.py", "item_format": "single", "vocab": "vocab.txt"}

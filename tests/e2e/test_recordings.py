@@ -119,6 +119,8 @@ def test_the_rate_of_a_recording_is_compared_with_the_front_end_and_with_the_oth
     assert "'8000.wav' is sampled at 8000 Hz, but config.yaml:3" in project.run("forward", "config.yaml").stderr
     assert "but that of '16000.wav' is 16000" in project.run("dump-dataset", "config.yaml", "--dataset", "dev").stderr
 
+    assert "is sampled at 8000 Hz" in project.run("check", "config.yaml", sets=["dev.audio.sample_rate=8000"]).stderr
+
     converted = project.run("forward", "config.yaml", sets=["dev.audio={sample_rate: 16000, resample: true}"])
     given = project.run("forward", "config.yaml", "--input", "16000.wav", "8000.wav")
     assert "warning" not in converted.stderr
