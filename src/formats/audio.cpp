@@ -33,6 +33,20 @@ using Sound = std::unique_ptr<SNDFILE, int (*)(SNDFILE*)>;
   fail_to_decode(name, bytes.empty() ? "it is empty" : could_be_text(bytes) ? "it is text" : reason);
 }
 
+// Whether an MP3 file states its length in its first frame.
+bool has_xing_frame(std::string_view bytes) {
+  constexpr size_t kTagHeadBytes = 10, kSizeAt = 6, kSearchedBytes = 1024;
+  if (bytes.starts_with("ID3") && bytes.size() > kTagHeadBytes) {
+    size_t tag_bytes = 0;
+    for (const char digit : bytes.substr(kSizeAt, 4)) {
+      tag_bytes = tag_bytes << 7 | (digit & 0x7f);
+    }
+    bytes.remove_prefix(std::min(kTagHeadBytes + tag_bytes, bytes.size()));
+  }
+  const std::string_view start = bytes.substr(0, kSearchedBytes);
+  return start.find("Xing") != std::string_view::npos || start.find("Info") != std::string_view::npos;
+}
+
 // A recording in memory, opened with libsndfile.
 class Decoder {
  public:
@@ -40,7 +54,7 @@ class Decoder {
     open();
     // Without a Xing frame, an MP3's length is guessed from the file's size, and decoding stops there. If the size is
     // hidden, the library counts the frames instead.
-    if (is_mp3()) {
+    if (is_mp3() && !has_xing_frame(bytes)) {
       hides_size_ = true;
       open();
     }
@@ -65,7 +79,8 @@ class Decoder {
     }
     constexpr int64_t kTagBytes = 2048;
     if (const int64_t unread = std::ssize(bytes_) - position_;
-        is_mp3() && first + frames == info_.frames && unread > std::max(kTagBytes, position_ / 10)) {
+        is_mp3() && first + frames == info_.frames && unread > std::max(kTagBytes, position_ / 10) &&
+        bytes_.find("APETAGEX", position_) == std::string_view::npos) {
       audio.doubt = fmt::format("has {} bytes more than its header states, which are not read", unread);
     }
   }

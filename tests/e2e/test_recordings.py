@@ -103,7 +103,7 @@ def test_a_wav_file_whose_lengths_were_never_filled_in_is_read_whole(project):
         )
         assert (len(samples["a"]), messages) == (RATE, "")
     assert dump(project, whole + b"LIST\4\0\0\0INFO")[1] == ""
-    assert "16044 bytes more than its header states" in dump(project, whole + whole)[1]
+    assert "16000 bytes more than its header states" in dump(project, whole + whole[44:])[1]
 
 
 def test_what_is_no_recording_is_refused_by_its_name(project):

@@ -17,6 +17,9 @@ namespace {
 // A literal may follow blank lines or comments, but a list of labels may start with " ", "#", "{" or "[PAD]".
 bool is_literal(const Path& file) {
   using Kind = LiteralReader::Kind;
+  if (file.native().ends_with(".json") || file.native().ends_with(".json.gz")) {
+    return true;
+  }
   try {
     LiteralReader reader(file);
     if (reader.peek() == Kind::dict) {
