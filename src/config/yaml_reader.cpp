@@ -260,6 +260,9 @@ std::string_view syntax_hint(const std::string& text, int line_number) {
   for (int i = 0; i < line_number; ++i) {
     std::getline(lines, line);
   }
+  if (text.find(":\u00a0") != std::string::npos) {
+    return "; a colon in the file is followed by a no-break space, where YAML needs a plain one";
+  }
   if (line.find("${") != std::string::npos || line.find_first_of("?(") != std::string::npos) {
     return kQuotingHint;
   }

@@ -36,11 +36,11 @@ void LineScanner::feed(std::string_view block) {
 }
 
 void LineScanner::finish() {
+  if (lines_ == 0 && without_line_end(unfinished_).find('\r') != std::string_view::npos) {
+    throw InputError("{}: its lines end in CR alone; save it with LF or CRLF", name_);
+  }
   if (!unfinished_.empty()) {
     give(unfinished_);
-  }
-  if (lines_ == 1 && without_line_end(unfinished_).find('\r') != std::string_view::npos) {
-    throw InputError("{}: its lines end in CR alone; save it with LF or CRLF", name_);
   }
 }
 

@@ -58,6 +58,7 @@ TEST_CASE("an empty config is an empty mapping") { CHECK(json("# nothing\n") == 
 
 TEST_CASE("text that is not a config is refused with its line") {
   CHECK_THAT(refusal("a: 1\r\nb: caf\xe9\r\n"), ContainsSubstring("config.yaml:2: byte 0xe9 is not UTF-8"));
+  CHECK_THAT(refusal("a:\n  b:\u00a01\n  c: 2"), ContainsSubstring("no-break space"));
   CHECK_THAT(refusal("- a"), ContainsSubstring("config.yaml:1: a config is a mapping"));
   CHECK_THAT(refusal("a: 1\n---\nb: 2"), ContainsSubstring("config.yaml:3: a second YAML document"));
   CHECK_THAT(refusal("a:\n  b: 1\n  b: 2"),
