@@ -12,6 +12,7 @@
 #include "base/rng.h"
 #include "ops/paths.h"
 #include "ops/transfer.h"
+#include "support/cuda_device.h"
 
 namespace rtrain::test {
 namespace {
@@ -85,6 +86,48 @@ TEST_CASE("top_k puts nan first, and a row without a softmax has the log-sum nan
   CHECK(top.best[0].label == place);
   CHECK(top.best[2].label == place);
   CHECK(top.best[5].label == 1);
+  CHECK(std::ranges::count_if(top.log_sums, [](double sum) { return std::isnan(sum); }) == 3);
+}
+
+TEST_CASE("the CUDA kernel for top_k takes the labels that the CPU takes", "[cuda]") {
+  const at::Device device = cuda_device();
+  const auto [size, k] = GENERATE(
+      table<int64_t, int64_t>({{1, 1}, {17, 17}, {1000, 40}, {kernels::TopKTask::kChunkSize + 2, 5}, {250'000, 3}}));
+  const at::ScalarType type = GENERATE(at::kFloat, at::kBFloat16, at::kHalf);
+  CAPTURE(size, type);
+  // Of the longest rows: one with many ties, and one that rises.
+  const at::Tensor logits =
+      size > 10'000 ? awkward_logits(size).narrow(0, 1, 2).to(type) : awkward_logits(size).to(type);
+  // The rows are not aligned.
+  const at::Tensor on_device = logits.new_zeros({logits.size(0), size + 1}).to(device).narrow(1, 1, size).copy_(logits);
+  const ops::TopK expected = ops::top_k(logits.to(at::kFloat), k, true);
+  const Array exact_sums = to_array(logits.to(at::kDouble).logsumexp(1));
+  const Array labels = to_array(ops::best_labels(on_device, k));
+  CHECK(std::ranges::equal(labels.values<int64_t>(), expected.best, {}, {}, &ops::ScoredLabel::label));
+
+  const LaunchedTasks launched;
+  const ops::TopK top = ops::top_k(on_device, k, true);
+  CHECK(launched.count(kernels::TopKTask::kName) == 1);
+  CHECK(std::ranges::equal(top.best, expected.best, {}, &ops::ScoredLabel::label, &ops::ScoredLabel::label));
+  CHECK(std::ranges::equal(top.best, expected.best, {}, &ops::ScoredLabel::score, &ops::ScoredLabel::score));
+  for (int64_t row = 0; row < logits.size(0); ++row) {
+    CHECK(std::abs(top.log_sums.at(row) - exact_sums.values<double>()[row]) < 3e-6);
+  }
+}
+
+TEST_CASE("the CUDA kernel for top_k puts nan first, and gives nan for a row without a softmax", "[cuda]") {
+  const at::Tensor logits = awkward_logits(9000).narrow(0, 0, 4);
+  logits[0][8500].fill_(NAN);
+  logits[1][8500].fill_(kInfiniteLogit);
+  logits[2].fill_(-kInfiniteLogit);
+  logits[3][0].fill_(-0.0);
+
+  const ops::TopK top = ops::top_k(logits.to(cuda_device()), 2, true);
+  CHECK(std::isnan(top.best[0].score));
+  CHECK(top.best[0].label == 8500);
+  CHECK(top.best[2].label == 8500);
+  CHECK(top.best[5].label == 1);
+  CHECK(top.best[6].label == 0);
   CHECK(std::ranges::count_if(top.log_sums, [](double sum) { return std::isnan(sum); }) == 3);
 }
 
