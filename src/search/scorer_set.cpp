@@ -1,17 +1,12 @@
 #include "search/scorer_set.h"
 
-#include <ATen/TensorOperators.h>
-#include <ATen/ops/arange.h>
-#include <ATen/ops/stack.h>
-#include <ATen/ops/zeros.h>
-
 #include <algorithm>
 #include <cmath>
 
 #include "config/registry.h"
-#include "ops/paths.h"
 #include "ops/top_k.h"
 #include "ops/transfer.h"
+#include "search/score_parts.h"
 
 namespace rtrain {
 namespace {
@@ -54,25 +49,11 @@ Choices::Choices(std::vector<int32_t> labels, std::vector<double> parts, std::sp
   }
 }
 
-at::Tensor StepScores::unnormalized_sum() const {
-  at::Tensor sum;
-  for (size_t i = 0; i < parts_.size(); ++i) {
-    const at::Tensor& values = parts_[i].values;
-    const double weight = weights_[i];
-    if (weight != 0 && sum.defined()) {
-      sum = sum.add(values, weight);
-    } else if (weight != 0) {
-      sum = weight == 1 ? ops::at_least_float32(values) : ops::at_least_float32(values) * weight;
-    }
-  }
-  const at::Tensor& first = parts_.front().values;
-  return sum.defined() ? sum : at::zeros(first.sizes(), first.options().dtype(at::kFloat));
-}
+at::Tensor StepScores::unnormalized_sum() const { return weighted_sum_of_values(parts_, weights_); }
 
 Choices StepScores::best(int64_t k) const {
   if (parts_.size() > 1 || weights_[0] <= 0) {
-    const at::Tensor labels = ops::best_labels(unnormalized_sum(), k);
-    return choose(at::arange(labels.size(0), labels.options()).unsqueeze(1), labels);
+    return choose({}, ops::best_labels(unnormalized_sum(), k));
   }
   // A single scorer ranks the labels as the sum does, and top_k then gives all that is needed of it.
   const LabelScores& ranking = parts_[0];
@@ -91,17 +72,14 @@ Choices StepScores::best(int64_t k) const {
 
 Choices StepScores::choose(const at::Tensor& rows, const at::Tensor& labels) const {
   // One table, so that the host waits for the device only once.
-  std::vector<at::Tensor> columns = {labels.to(at::kDouble)};
-  for (const LabelScores& part : parts_) {
-    columns.push_back(part.at_indices(rows, labels));
-  }
-  const Array table = to_array(at::stack(columns, -1));
+  const Array table = to_array(chosen_scores(parts_, rows, labels));
+  const int64_t columns = table.shape()[1];
 
   std::vector<int32_t> chosen;
   std::vector<double> parts;
-  for (std::span<const double> rest = table.values<double>(); !rest.empty(); rest = rest.subspan(columns.size())) {
+  for (std::span<const double> rest = table.values<double>(); !rest.empty(); rest = rest.subspan(columns)) {
     chosen.push_back(int32_t(rest[0]));
-    parts.insert(parts.end(), rest.begin() + 1, rest.begin() + std::ssize(columns));
+    parts.insert(parts.end(), rest.begin() + 1, rest.begin() + columns);
   }
   return {std::move(chosen), std::move(parts), weights_};
 }

@@ -43,7 +43,7 @@ class StepScores {
   at::Tensor unnormalized_sum() const;
   // The k best labels of the first row, then those of the second, and so on. Of equal ones it takes the lower.
   Choices best(int64_t k) const;
-  // The labels at these int64 indices, which broadcast, in row-major order.
+  // These labels of these rows, in row-major order. The arguments are those of chosen_scores.
   Choices choose(const at::Tensor& rows, const at::Tensor& labels) const;
 
  private:

@@ -8,10 +8,12 @@
 
 #include "kernels/attention.h"
 #include "kernels/ctc_prefix.h"
-#include "kernels/top_k.h"
+#include "kernels/score_parts.h"
 #include "models.h"
 #include "ops/ngram_table.h"
+#include "ops/transfer.h"
 #include "search/ctc_scoring.h"
+#include "search/score_parts.h"
 #include "support/cuda_device.h"
 
 namespace rtrain::test {
@@ -96,6 +98,34 @@ TEST_CASE("the CUDA kernel for n-gram scores gives the CPU's numbers", "[cuda]")
   CHECK(launched.count(kernels::NgramScoresTask::kName) == 1);
 }
 
+TEST_CASE("the CUDA kernels that join scorers match their twins", "[cuda]") {
+  const at::Device device = cuda_device();
+  const int64_t size = GENERATE(1, 17, 1000, 250'000);
+  const auto parts_on = [&](at::Device where) {
+    const auto values = [&](int64_t rows, at::ScalarType type, uint64_t seed) {
+      return random_sequences({.lengths = {rows}, .dim = size, .seed = seed}).values.to(type).to(where);
+    };
+    return std::vector<LabelScores>{{values(2, at::kBFloat16, 1), true},
+                                    {values(2, at::kHalf, 2)},
+                                    {values(1, at::kFloat, 3).expand({2, size})},
+                                    {values(2, at::kFloat, 4).fill_(kImpossible)}};
+  };
+  const std::vector<LabelScores> parts = parts_on(device);
+  const std::vector<LabelScores> twins = parts_on(at::kCPU);
+  const std::vector<double> weights = {0.7, -1, 2, 0};
+  CHECK(scores_agree(weighted_sum_of_values(parts, weights), weighted_sum_of_values(twins, weights)));
+
+  const LaunchedTasks launched;
+  weighted_sum_of_values(parts, weights);
+  const at::Tensor labels = to_device({size - 1, 0, size / 2, size - 1}, at::kCPU);
+  const at::Tensor rows = to_device({1, 1, 0, 1}, at::kCPU);
+  CHECK(scores_agree(chosen_scores(parts, rows.to(device), labels.to(device)), chosen_scores(twins, rows, labels)));
+  CHECK(scores_agree(chosen_scores(parts, {}, labels.view({2, 2}).to(device)),
+                     chosen_scores(twins, {}, labels.view({2, 2}))));
+  CHECK(launched.count(kernels::WeightedSumTask::kName) == 1);
+  CHECK(launched.count(kernels::ChosenScoresTask::kName) == 2);
+}
+
 constexpr std::string_view kAllScorers = R"(
   scorers:
     lm: {class: decoder, from: lm, weight: 0.3}
@@ -122,16 +152,15 @@ TEST_CASE("a search on a GPU finds what the CPU finds, and waits once a step", "
 
   const LaunchedTasks launched;
   const DeviceLog log;
-  models.search(on_device);
+  models.network().run(on_device, "out");
   const int64_t steps = launched.count(kernels::CachedAttentionTask::kName) / (with_scorers ? 5 : 4);
-  CAPTURE(steps, log.lines());
+  CAPTURE(steps, log.lines("wait"));
   REQUIRE(steps > 2);
   CHECK(launched.count(kernels::CachedAttentionTask::kName) % (with_scorers ? 5 : 4) == 0);
   CHECK(launched.count(kernels::CtcScoresTask::kName) == (with_scorers ? steps : 0));
-  // Reading the result takes a few more.
-  CHECK(std::ssize(log.lines("wait")) <= steps + 3);
+  CHECK(std::ssize(log.lines("wait")) == (on_stand_in() ? steps : 0));
   CHECK(std::ssize(log.lines("copy")) <= (with_scorers ? 8 : 3) * steps + 8);
-  CHECK(std::ssize(log.lines("launch")) <= (with_scorers ? 80 : 40) * steps);
+  CHECK(std::ssize(log.lines("launch")) <= (with_scorers ? 60 : 36) * steps);
 }
 
 }  // namespace
