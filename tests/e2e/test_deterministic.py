@@ -32,7 +32,7 @@ def test_a_killed_run_goes_on_to_the_same_bits(joint, sets):  # noqa: F811
 @pytest.mark.skipif(not ON_GPU, reason="every operation repeats on the CPU")
 def test_a_node_that_cannot_repeat_is_named(joint):  # noqa: F811
     stderr = joint.train(*EXACT, env={"RTRAIN_PLAIN": "1"}, status=2).stderr
-    assert "deterministic: the node 'ctc' cannot repeat bit for bit" in stderr
+    assert "deterministic: the node 'losses.ctc' cannot repeat bit for bit" in stderr
     assert not joint.crash_reports()
 
 
