@@ -96,7 +96,9 @@ def losses(project, run):
     ],
 )
 def test_a_mode_trains_as_the_cpu_does(joint, sets, tolerance):
-    joint.train("device=cpu", "model=cpu/epoch", *(value for value in sets if value.startswith("vars.")))
+    # A graph is recorded only when its sizes come up again.
+    sets = [*sets, f"num_epochs={3 if GRAPHS in sets else 1}"]
+    joint.train("device=cpu", "model=cpu/epoch", *(value for value in sets if value.startswith(("vars.", "num_"))))
     train_on_device(joint, *sets)
     assert losses(joint, "run") == pytest.approx(losses(joint, "cpu"), rel=tolerance)
 
