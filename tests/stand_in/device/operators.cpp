@@ -48,7 +48,7 @@ void change_tensors(c10::IValue& value, const Change& change) {
       change_tensors(item, change);
       list.set(i, std::move(item));
     }
-    value = std::move(list);
+    value = list;
   }
 }
 

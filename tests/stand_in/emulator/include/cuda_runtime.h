@@ -51,7 +51,7 @@ std::vector<std::byte> bytes_without_padding(T argument) {
 #if __has_builtin(__builtin_clear_padding)
   __builtin_clear_padding(&argument);
 #endif
-  return bytes_at(&argument, sizeof(T));
+  return bytes_at(static_cast<const void*>(&argument), sizeof(T));
 }
 
 template <typename... Parameters>
