@@ -75,7 +75,9 @@ def tests(host: Host, runner: Runner) -> Findings:
     # The other files may import packages that the host lacks.
     files = sorted(file for file in ROOT.glob("tests/e2e/test_*.py") if "pytest.mark.device" in file.read_text())
     listing = runner.run("list the tests", [*pytest, "--collect-only", "-m", "device", *files])
-    jobs: dict[str, Command] = {program.name: [program, "~[cuda]", "--allow-running-no-tests"] for program in test_programs(host)}
+    jobs: dict[str, Command] = {
+        program.name: [program, "~[cuda]", "--allow-running-no-tests"] for program in test_programs(host)
+    }
     jobs |= {name: [*pytest, name] for name in listing.output.splitlines() if "::" in name and listing.passed}
     return Findings([listing, *runner.run_side_by_side(jobs)])
 
