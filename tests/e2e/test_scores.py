@@ -133,14 +133,14 @@ def test_cut_hypotheses_are_counted_in_every_search(project):
     result, stderr = evaluate(project, *limited)
     assert result["cut_hypotheses"] == {"text": 7}
     assert "[cut_hypotheses]" in stderr
-    sampling = ["network.text.class=sample", "network.text.beam_size=!delete"]
-    for sets in (limited, limited + sampling):
+    sampling = [text.replace("beam_search", "sample") for text in limited if "beam_size" not in text]
+    for sets in (limited, sampling):
         done = project.run("forward", "config.yaml", "--format", "jsonl", sets=sets)
         assert "of 7 of the 7 sequences" in done.stderr
         assert json.loads(done.stdout.splitlines()[0])["logits"][0]["cut"] is True
 
     for ending in ("network.text.scorers.long.weight=-100", "network.text.eos_label=null"):
-        sets = [*limited, *sampling, ending]
+        sets = [*sampling, ending]
         assert "max_seq_len" not in project.run("forward", "config.yaml", sets=sets).stderr
 
 

@@ -112,6 +112,26 @@ TEST_CASE("runs are told apart by their folders and by the keys in which they di
   CHECK_THAT(page, !ContainsSubstring("<td>same</td>"));
 }
 
+TEST_CASE("the speed on audio is in hours of audio an hour") {
+  const Runs runs;
+  runs.write("text/metrics.jsonl", kStep);
+  runs.write("audio/metrics.jsonl", R"({"audio_seconds": 30, )" + std::string(kStep.substr(1)));
+  CHECK(runs.read("audio").audio_per_second.points().at(0).mean() == 60);
+  CHECK_THAT(report_page({runs.read("audio")}), ContainsSubstring("hours of audio an hour"));
+  CHECK_THAT(report_page({runs.read("text")}), !ContainsSubstring("hours of audio"));
+}
+
+TEST_CASE("a failure of forward or eval is no crash of the run") {
+  const Runs runs;
+  runs.write("a/metrics.jsonl", kStep);
+  runs.write("a/crash/eval/report.json", R"({"error": "x", "activity": "scoring dev", "from_training_run": false})");
+  runs.write("a/crash/release-1/report.json", R"({"error": "x", "activity": "forwarding", "step": 0})");
+  runs.write("a/crash/dev/report.json", R"({"error": "in training", "activity": "scoring dev", "step": 9})");
+  const RunRecord run = runs.read("a");
+  REQUIRE(run.crashes.size() == 1);
+  CHECK(run.crashes[0].error == "in training");
+}
+
 TEST_CASE("crashes are listed in order, even one whose report is cut off") {
   const Runs runs;
   runs.write("a/metrics.jsonl", kStep);
