@@ -289,7 +289,9 @@ def test_features_for_another_sample_rate_get_a_warning(project):
         "dev: {class: ManifestDataset, path: clips.jsonl, audio: {sample_rate: 8000}}\n"
         "network: {mel: {class: log_mel, from: data, out_dim: 8}}\n",
     )
-    assert "is 16000, but the dataset's audio.sample_rate is 8000" in project.run("check", "config.yaml").stderr
+    stderr = project.run("check", "config.yaml").stderr
+    assert "is sampled at 8000 Hz" in stderr
+    assert "network.mel.sampling_rate is 16000" in stderr
     assert "sample_rate" not in project.run("check", "config.yaml", sets=["network.mel.sampling_rate=8000"]).stderr
 
 
