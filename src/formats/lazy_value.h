@@ -15,6 +15,12 @@ struct LazyTensor {
   Shape shape;
   // Reads the elements anew at each call. A file that was written to since it was opened is an InputError.
   std::function<Array()> read;
+  // The type in the file, if an Array has no such type; see formats/tensor_types.h. Otherwise empty.
+  std::string foreign_type{};
+
+  // Then the last axis has the real and the imaginary part.
+  bool is_complex() const { return foreign_type.starts_with("complex"); }
+  std::string type_name() const { return foreign_type.empty() ? std::string(name_of(dtype)) : foreign_type; }
 };
 
 // Names that stand for the same elements, such as those of a tied embedding, have the same pointer.

@@ -5,7 +5,7 @@
 #include "base/path.h"
 #include "base/value.h"
 
-// Pickles of plain data, protocols 2 to 5. Tuples become lists. Nothing is ever executed.
+// Pickles of plain data, protocols 0 to 5. Tuples become lists. Nothing is ever executed.
 namespace rtrain {
 
 // Whether the name ends in .pkl or .pkl.gz.

@@ -8,6 +8,7 @@
 #include "base/input_limits.h"
 #include "base/text.h"
 #include "formats/expansion.h"
+#include "formats/pickle_text.h"
 
 namespace rtrain {
 namespace {
@@ -60,6 +61,9 @@ Value convert(const PickleObject& object, const PickleGraph::Interpret& interpre
     case Kind::real:
       return object.real;
     case Kind::string:
+      if (find_invalid_utf8(object.text) != std::string_view::npos) {
+        throw InputError("the string '{}' is not UTF-8", excerpt(object.text));
+      }
       return object.text;
     case Kind::list: {
       Value::List items;
@@ -105,15 +109,15 @@ class PickleGraph::Machine {
       : graph_(graph), rest_(bytes), allows_(allows) {}
 
   const PickleObject* run() {
-    if (rest_.size() < 2 || take_op() != PickleOp::proto || rest_.front() < 2 || rest_.front() > 5) {
-      throw InputError("not a pickle of protocol 2 to 5");
+    if (!starts_like_one(rest_)) {
+      throw InputError("{}", rest_.empty() ? "the file is empty" : "not a pickle");
     }
-    take(1);
     for (PickleOp op = take_op(); op != PickleOp::stop; op = take_op()) {
-      if (!run_scalar(op) && !run_container(op) && !run_object(op) && !run_bookkeeping(op)) {
+      if (!run_scalar(op) && !run_text(op) && !run_container(op) && !run_object(op) && !run_bookkeeping(op)) {
         fail_damaged(fmt::format("unknown instruction 0x{:02x}", uint8_t(op)));
       }
     }
+    graph_.stored_bytes_ -= std::ssize(rest_);
     return &pop_one();
   }
 
@@ -155,6 +159,23 @@ class PickleGraph::Machine {
     }
   }
 
+  // Protocol 0 writes numbers and strings as lines.
+  bool run_text(PickleOp op) {
+    using enum PickleOp;
+    switch (op) {
+      case text_int:
+      case text_long:
+      case text_float:
+        return push(pickled_number(take_line(), op == text_float));
+      case text_string:
+        return push_string(graph_.texts_.emplace_back(pickled_quoted_string(take_line())));
+      case text_unicode:
+        return push_string(graph_.texts_.emplace_back(pickled_unicode(take_line())));
+      default:
+        return false;
+    }
+  }
+
   bool run_container(PickleOp op) {
     using enum PickleOp;
     switch (op) {
@@ -165,9 +186,15 @@ class PickleGraph::Machine {
         return push({.kind = Kind::dict});
       case empty_set:
         return push({.kind = Kind::set});
+      case list:
       case tuple:
       case frozenset:
-        return push({.kind = op == tuple ? Kind::list : Kind::set, .items = pop_to_mark()});
+        return push({.kind = op == frozenset ? Kind::set : Kind::list, .items = pop_to_mark()});
+      case dict: {
+        const Items items = pop_to_mark();
+        push({.kind = Kind::dict});
+        return extend(Kind::dict, items);
+      }
       case tuple1:
       case tuple2:
       case tuple3:
@@ -199,9 +226,20 @@ class PickleGraph::Machine {
         return push_global(names[0]->text, names[1]->text);
       }
       case reduce:
-      case newobj: {
-        const Items parts = pop_several(2);
+      case newobj:
+      case newobj_ex: {
+        const Items parts = pop_several(op == newobj_ex ? 3 : 2);
         return push_call(*parts[0], *parts[1]);
+      }
+      // These two make instances of Python 2's old-style classes.
+      case inst: {
+        const PickleObject arguments{.items = pop_to_mark()};
+        run_object(global);
+        return push_call(pop_one(), arguments);
+      }
+      case obj: {
+        const PickleObject parts{.items = pop_to_mark()};
+        return push_call(parts.at(0), {});
       }
       case build:
         // An object's attributes, such as the _metadata of a state_dict, are of no use here.
@@ -217,6 +255,11 @@ class PickleGraph::Machine {
   bool run_bookkeeping(PickleOp op) {
     using enum PickleOp;
     switch (op) {
+      case proto:
+        if (const uint64_t protocol = take_unsigned(1); protocol > 5) {
+          throw InputError("the pickle has protocol {}, and only those up to 5 are read", protocol);
+        }
+        return true;
       case frame:
         take(8);
         return true;
@@ -229,6 +272,13 @@ class PickleGraph::Machine {
       case pop_mark:
         pop_to_mark();
         return true;
+      case duplicate:
+        stack_.push_back(&top());
+        return true;
+      case text_put:
+        return remember(pickled_number(take_line(), false).as_integer());
+      case text_get:
+        return recall(pickled_number(take_line(), false).as_integer());
       case memoize:
         return remember(memo_.size());
       case binput:
@@ -273,16 +323,13 @@ class PickleGraph::Machine {
     if (text.size() > limits::kLineBytes) {
       throw InputError("a string is longer than the limit of {} MiB", limits::kLineBytes >> 20);
     }
-    if (find_invalid_utf8(text) != std::string_view::npos) {
-      throw InputError("the string '{}' is not UTF-8", excerpt(text));
-    }
     return push({.kind = Kind::string, .text = text});
   }
 
   bool push_global(std::string_view module, std::string_view name) {
     constexpr size_t kLongestName = 100;
-    const std::string& global = graph_.global_names_.emplace_back(
-        fmt::format("{}.{}", excerpt(module, kLongestName), excerpt(name, kLongestName)));
+    const std::string& global =
+        graph_.texts_.emplace_back(fmt::format("{}.{}", excerpt(module, kLongestName), excerpt(name, kLongestName)));
     if (global != kOrderedDict && !allows_(global)) {
       throw InputError("the pickle names {}, but only plain data is read, and no code is run", global);
     }
@@ -291,7 +338,8 @@ class PickleGraph::Machine {
 
   bool push_call(const PickleObject& callee, const PickleObject& arguments) {
     constexpr size_t kMostArguments = 64;
-    if ((callee.kind != Kind::global && callee.kind != Kind::call) || arguments.items.size() > kMostArguments) {
+    if ((callee.kind != Kind::global && callee.kind != Kind::call && callee.kind != Kind::persistent) ||
+        arguments.items.size() > kMostArguments) {
       fail_damaged("a call has no function, or too many arguments");
     }
     if (callee.text != kOrderedDict) {
@@ -313,6 +361,10 @@ class PickleGraph::Machine {
 
   bool extend(Kind kind, const Items& items) {
     PickleObject& container = top();
+    // An object that takes entries, such as a defaultdict, is as good as a dict.
+    if (container.kind == Kind::call && kind == Kind::dict) {
+      container = {.kind = Kind::dict};
+    }
     // Objects of other classes are never built, so items for them are dropped.
     if (container.kind == Kind::call) {
       return true;
@@ -382,6 +434,16 @@ class PickleGraph::Machine {
 
 PickleGraph::PickleGraph(std::string_view bytes, const Allows& allows) : stored_bytes_(std::ssize(bytes)) {
   root_ = Machine(*this, bytes, allows).run();
+}
+
+std::vector<const PickleObject*> PickleGraph::persistent_ids() const {
+  Items ids;
+  for (const PickleObject& object : objects_) {
+    if (object.kind == Kind::persistent) {
+      ids.push_back(&object.at(0));
+    }
+  }
+  return ids;
 }
 
 Value PickleGraph::to_value(const Interpret& interpret) const {

@@ -4,7 +4,7 @@
 #include "base/value.h"
 #include "formats/lazy_value.h"
 
-// The zip archives of torch.save. Tensors are Arrays; nothing in a file is ever executed.
+// The files of torch.save. Tensors are Arrays; nothing in a file is ever executed.
 namespace rtrain {
 
 // Compares all checksums, but keeps no tensor in memory. A damaged file is an InputError that names it.

@@ -1,50 +1,34 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <map>
 #include <optional>
 #include <set>
 
 #include "base/error.h"
+#include "base/take.h"
 #include "base/text.h"
 #include "formats/expansion.h"
 #include "formats/pickle_graph.h"
 #include "formats/random_access_file.h"
+#include "formats/tensor_types.h"
+#include "formats/torch_container.h"
 #include "formats/torch_file.h"
-#include "formats/torch_storage_types.h"
-#include "formats/zip_archive.h"
 
 namespace rtrain {
 namespace {
 
 using Kind = PickleObject::Kind;
 
-// Real checkpoints hold objects of these kinds beside the weights, and we skip them. Nothing is ever run, but any other
-// name is refused: it suggests that the file was made to run code, which the user should know.
-bool is_harmless(std::string_view global) {
-  constexpr std::array<std::string_view, 11> kPackages{"torch.",   "numpy.",    "collections.", "argparse.",
-                                                       "pathlib.", "datetime.", "returnn.",     "omegaconf.",
-                                                       "typing.",  "copyreg.",  "copy_reg."};
-  constexpr std::array<std::string_view, 17> kBuiltins{"set",   "frozenset", "dict",    "list",  "tuple", "int",
-                                                       "long",  "float",     "complex", "bool",  "str",   "unicode",
-                                                       "bytes", "bytearray", "slice",   "range", "object"};
-  const std::string_view module = global.substr(0, global.find('.'));
-  if (module == "builtins" || module == "__builtin__") {
-    return std::ranges::count(kBuiltins, global.substr(module.size() + 1)) > 0;
-  }
-  return global == "_codecs.encode" ||
-         std::ranges::any_of(kPackages, [&](std::string_view package) { return global.starts_with(package); });
-}
-
 // Protocol 2 has no bytes; it writes a call that encodes a string of code points below 256.
 std::string pickled_bytes(const PickleObject& object) {
   if (object.kind != Kind::call || object.text != "_codecs.encode" || object.at(0).kind != Kind::string) {
-    return std::string(object.kind == Kind::bytes ? object.text : "");
+    return std::string(object.kind == Kind::bytes || object.kind == Kind::string ? object.text : "");
   }
+  const std::string text = replace_invalid_utf8(object.at(0).text);
   std::string bytes;
-  for (const std::string_view character : split_code_points(object.at(0).text)) {
+  for (const std::string_view character : split_code_points(text)) {
     bytes += character.size() == 1 ? character[0] : char(((character[0] & 0x03) << 6) | (character[1] & 0x3f));
   }
   return bytes;
@@ -79,12 +63,12 @@ Shape sizes_of(const PickleObject& tuple) {
 
 // Where a tensor lies in its storage, in elements.
 struct View {
-  // The member of the archive.
   std::string storage;
-  DType dtype;
+  const TensorType* type;
   int64_t offset;
   Shape shape;
   Shape strides;
+  SignFlips flips;
 
   auto operator<=>(const View&) const = default;
 
@@ -128,58 +112,38 @@ struct View {
   }
 };
 
-Array read_view(const ZipArchive& archive, const View& view) {
-  if (element_count(view.shape) == 0) {
-    return {view.dtype, view.shape};
+void read_view(const TorchContainer& container, const View& view, std::span<std::byte> target) {
+  if (target.empty()) {
+    return;
   }
-  const int64_t width = size_of(view.dtype);
-  // Booleans pass through a cast, as a byte above 1 is no valid bool.
-  const Array stored(view.dtype == DType::boolean ? DType::uint8 : view.dtype, view.shape);
+  const int64_t width = view.type->width;
   if (view.is_contiguous()) {
-    archive.read_part(view.storage, view.offset * width, stored.bytes());
+    container.read(view.storage, view.offset * width, target);
   } else {
     const Array with_gaps(DType::uint8, {view.extent().value() * width});
-    archive.read_part(view.storage, view.offset * width, with_gaps.bytes());
-    view.gather(with_gaps.bytes().data(), stored.bytes().data(), 0, width);
+    container.read(view.storage, view.offset * width, with_gaps.bytes());
+    view.gather(with_gaps.bytes().data(), target.data(), 0, width);
   }
-  return stored.cast(view.dtype);
 }
 
-DType storage_dtype(std::string_view global) {
-  const auto* found = std::ranges::find(kTorchStorageTypes, global, &TorchStorageType::global);
-  if (found == kTorchStorageTypes.end()) {
-    throw InputError("tensors in a {} are not supported", excerpt(global));
+// A tensor's last argument, if it is a dict, has its flags.
+SignFlips flips_of(const PickleObject& arguments) {
+  SignFlips flips;
+  const PickleObject& flags = *arguments.items.back();
+  for (size_t i = 0; flags.kind == Kind::dict && i < flags.items.size(); i += 2) {
+    flips.negated |= flags.at(i).text == "neg" && flags.at(i + 1).integer != 0;
+    flips.conjugated |= flags.at(i).text == "conj" && flags.at(i + 1).integer != 0;
   }
-  return found->dtype;
-}
-
-DType named_dtype(std::string_view global) {
-  const DType dtype = dtype_named(excerpt(global.substr(global.find('.') + 1)));
-  if (dtype == DType::string) {
-    throw InputError("a tensor cannot hold strings");
-  }
-  return dtype;
+  return flips;
 }
 
 class TorchReader {
  public:
   explicit TorchReader(const Path& file)
-      : archive_(std::make_shared<const ZipArchive>(file)), file_bytes_(FileVersion::of(file).size) {
-    // The folder in the archive is named after the file as it was first saved.
-    const std::vector<std::string> members = archive_->members();
-    folder_ = members.empty() ? "" : members.front().substr(0, members.front().find('/') + 1);
-  }
+      : container_(TorchContainer::open(file)), file_bytes_(FileVersion::of(file).size) {}
 
   LazyValue open() {
-    if (!archive_->has(folder_ + "data.pkl")) {
-      throw InputError("a zip archive, but not one of torch.save: it has no data.pkl");
-    }
-    if (archive_->has(folder_ + "byteorder") && archive_->read(folder_ + "byteorder") != "little") {
-      throw InputError("the file comes from a big-endian machine; load it with PyTorch and save it again");
-    }
-    const std::string pickle = archive_->read(folder_ + "data.pkl");
-    Value outline =
-        PickleGraph(pickle, is_harmless).to_value([&](const PickleObject& object) { return interpret(object); });
+    Value outline = container_->pickle().to_value([&](const PickleObject& object) { return interpret(object); });
     return {std::move(outline), tensors_};
   }
 
@@ -196,10 +160,12 @@ class TorchReader {
 
   Value call(std::string_view function, const PickleObject& arguments) {
     if (function == "torch._utils._rebuild_tensor_v2" || function == "torch._utils._rebuild_tensor") {
-      return tensor(arguments, storage_dtype(arguments.at(0).at(0).at(1).text));
+      return tensor(arguments, &TensorType::torch_storage, arguments.at(0).at(0).at(1).text);
     }
     if (function == "torch._utils._rebuild_tensor_v3") {
-      return tensor(arguments, named_dtype(arguments.at(6).text));
+      std::string_view type_name = arguments.at(6).text;
+      take_prefix(type_name, "torch.");
+      return tensor(arguments, &TensorType::name, type_name);
     }
     if (function.starts_with("torch._utils._rebuild_parameter")) {
       return interpret(arguments.at(0));
@@ -215,15 +181,23 @@ class TorchReader {
     }
     if ((function == "torch.torch_version.TorchVersion" || function == "torch.device") &&
         arguments.at(0).kind == Kind::string) {
-      return arguments.at(0).text;
+      return replace_invalid_utf8(arguments.at(0).text);
     }
     return fmt::format("<{}>", function);
   }
 
   // The arguments start with storage, offset, shape and strides; a storage's id is ("storage", type, key, ...).
-  Value tensor(const PickleObject& arguments, DType dtype) {
-    const View view{fmt::format("{}data/{}", folder_, arguments.at(0).at(0).at(2).text), dtype,
-                    arguments.at(1).as_integer(), sizes_of(arguments.at(2)), sizes_of(arguments.at(3))};
+  Value tensor(const PickleObject& arguments, std::string_view TensorType::* column, std::string_view type_name) {
+    const TensorType* type = TensorType::find(column, type_name);
+    if (type == nullptr) {
+      return fmt::format("<tensor of {}>", excerpt(type_name));
+    }
+    const View view{std::string(arguments.at(0).at(0).at(2).text),
+                    type,
+                    arguments.at(1).as_integer(),
+                    sizes_of(arguments.at(2)),
+                    sizes_of(arguments.at(3)),
+                    flips_of(arguments)};
     if (view.shape.size() > limits::kAxes || view.strides.size() != view.shape.size()) {
       throw InputError("a tensor has {} axes and {} strides", view.shape.size(), view.strides.size());
     }
@@ -235,14 +209,16 @@ class TorchReader {
       check(view);
       indices_[view] = tensors_.size();
     }
-    const auto read = [archive = archive_, view] { return read_view(*archive, view); };
-    tensors_.push_back(std::make_shared<LazyTensor>(LazyTensor{dtype, view.shape, read}));
+    const auto fill = [container = container_, view](std::span<std::byte> target) {
+      read_view(*container, view, target);
+    };
+    tensors_.push_back(std::make_shared<LazyTensor>(stored_tensor(*type, view.shape, fill, view.flips)));
     return LazyValue::placeholder(tensors_.size() - 1);
   }
 
   void check(const View& view) {
-    const int64_t storage_bytes = archive_->size_of(view.storage);
-    const int64_t width = size_of(view.dtype);
+    const int64_t storage_bytes = container_->storage_size(view.storage);
+    const int64_t width = view.type->width;
     if (!view.fits(storage_bytes / width)) {
       throw InputError("a tensor of shape {} does not fit its storage of {} bytes", view.shape, storage_bytes);
     }
@@ -253,13 +229,12 @@ class TorchReader {
       throw InputError("the file unpacks to {}", limits::too_much_expansion());
     }
     if (is_new_storage) {
-      archive_->verify(view.storage);
+      container_->verify(view.storage);
     }
   }
 
-  std::shared_ptr<const ZipArchive> archive_;
+  std::shared_ptr<const TorchContainer> container_;
   int64_t file_bytes_;
-  std::string folder_;
   std::vector<std::shared_ptr<const LazyTensor>> tensors_;
   // Into `tensors_`.
   std::map<View, size_t> indices_;
@@ -271,12 +246,11 @@ class TorchReader {
 }  // namespace
 
 LazyValue open_torch_file(const Path& file) {
-  TorchReader reader(file);
   try {
-    return reader.open();
+    return TorchReader(file).open();
   } catch (const InputError& error) {
-    // The archive's own errors name the file already.
-    if (std::string_view(error.what()).starts_with(file.native() + ": ")) {
+    // The errors of the file and the archive name it already.
+    if (std::string_view(error.what()).find(file.native() + ": ") != std::string_view::npos) {
       throw;
     }
     throw InputError("{}: {}", file, error.what());

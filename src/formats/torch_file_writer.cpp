@@ -6,8 +6,8 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/pickle_graph.h"
+#include "formats/tensor_types.h"
 #include "formats/torch_file.h"
-#include "formats/torch_storage_types.h"
 #include "formats/zip_writer.h"
 
 namespace rtrain {
@@ -112,11 +112,11 @@ class TorchPickler {
     if (array.dtype() == DType::string) {
       throw Error("an array of strings cannot be saved as a tensor");
     }
-    const auto* type = std::ranges::find(kTorchStorageTypes, array.dtype(), &TorchStorageType::dtype);
-    const bool typed = type != kTorchStorageTypes.end();
+    const std::string_view storage = TensorType::of(array.dtype())->torch_storage;
+    const bool typed = !storage.empty();
     put_global(typed ? "torch._utils._rebuild_tensor_v2" : "torch._utils._rebuild_tensor_v3");
     put(mark);
-    put_storage(array, typed ? type->global : kUntypedStorage, typed ? array.size() : std::ssize(array.bytes()));
+    put_storage(array, typed ? storage : kUntypedStorage, typed ? array.size() : std::ssize(array.bytes()));
     put_integer(0);  // The offset.
     put_sizes(array.shape());
     put_sizes(contiguous_strides(array.shape()));

@@ -107,13 +107,13 @@ TEST_CASE("an index gathers the tensors of its shards") {
   CHECK_REFUSED(read({{"a", "one.safetensors"}}), "cut off");
 }
 
-TEST_CASE("floats of eight bits are refused, since they would be wrong without their scales") {
+TEST_CASE("a safetensors file opens although it has a type that is not known") {
   const test::ScratchFolder folder;
-  const std::string header = R"({"w": {"dtype": "F8_E4M3", "shape": [1], "data_offsets": [0, 1]}})";
+  const std::string header = R"({"w": {"dtype": "F4", "shape": [2], "data_offsets": [0, 1]}})";
   const uint64_t length = header.size();
   const std::string start(reinterpret_cast<const char*>(&length), sizeof length);
-  CHECK_REFUSED(read_safetensors(folder.write("x.safetensors", start + header + "8")),
-                "F8_E4M3, which is not supported");
+  const LazyValue content = open_safetensors(folder.write("x.safetensors", start + header + "8"));
+  CHECK(content.tensors_in(content.outline()).at(0).tensor->type_name() == "bytes of F4");
 }
 
 }  // namespace

@@ -57,6 +57,40 @@ TEST_CASE("what lies beside the weights in a checkpoint does not block it") {
   CHECK(extras.at("arguments").as_string() == "<argparse.Namespace>");
 }
 
+TEST_CASE("rare types, and tensors that are marked as negated or conjugated, have PyTorch's values") {
+  const Value content = read_torch_file(made("rare_types.pt"));
+  REQUIRE(content.at("rare").as_dict().size() == 11);
+  const Value exported = read_safetensors(made("rare_types.safetensors"));
+  for (const Value& tensors : {content.at("rare"), exported}) {
+    for (const auto& [name, tensor] : tensors.as_dict()) {
+      CAPTURE(name.as_string());
+      CHECK(to_literal(tensor.as_array().cast(DType::float32)) == to_literal(content.at("expected").at(name)));
+    }
+  }
+  CHECK(content.at("bits") == "<tensor of bits8>");
+}
+
+TEST_CASE("foreign objects, the legacy format and missing checksums do not block a checkpoint") {
+  const Value content = read_torch_file(made(GENERATE("foreign.pt", "legacy.pt", "no_checksums.pt")));
+  CHECK(to_literal(content.at("state_dict")) ==
+        "{'l.weight': [[0.0, 3.0], [1.0, 4.0], [2.0, 5.0]], 'l.bias': [0.5, 1.0]}");
+  CHECK(content.at("task").as_string().ends_with(".Settings>"));
+}
+
+TEST_CASE("a file of the legacy format that is cut off is refused") {
+  const test::ScratchFolder folder;
+  const std::string bytes = test::bytes_of(made("legacy.pt"));
+  for (size_t cut = 1; cut < bytes.size(); cut += 7) {
+    CHECK_REFUSED(read_torch_file(folder.write("cut.pt", bytes.substr(0, bytes.size() - cut))), "cut.pt: ");
+  }
+}
+
+TEST_CASE("another kind of file is refused by its real name") {
+  CHECK_REFUSED(read_torch_file(made("typed.safetensors")), "it is a safetensors file");
+  const test::ScratchFolder folder;
+  CHECK_REFUSED(read_torch_file(folder.write("a.pt", "version https://git-lfs.github.com/spec/v1")), "Git LFS");
+}
+
 TEST_CASE("a checkpoint that names code or swells is refused") {
   CHECK_REFUSED(read_torch_file(made("code.pt")), "code.pt: the pickle names __builtin__.eval");
   CHECK_REFUSED(read_torch_file(made("expanded.pt")), "expanded.pt: the file unpacks to more than");

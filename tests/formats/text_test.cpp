@@ -188,7 +188,7 @@ TEST_CASE("what is written as a literal reads back") {
 }
 
 TEST_CASE("pickles of every protocol give the same value") {
-  const std::string bytes = test::bytes_of(test::made(fmt::format("protocol{}.pkl", GENERATE(2, 3, 4, 5))));
+  const std::string bytes = test::bytes_of(test::made(fmt::format("protocol{}.pkl", GENERATE(0, 1, 2, 3, 4, 5))));
   CHECK(to_literal(parse_pickle(bytes, "x")) ==
         "{'numbers': [0, 255, 256, -1, 2147483648, -1099511627776, 0.5], 'others': [None, True, [], [1], [1, 2]], "
         "'a': ['Bär', -1], 'b': ['Bär', -1]}");
@@ -199,13 +199,16 @@ TEST_CASE("pickles of every protocol give the same value") {
 
 TEST_CASE("pickles of Python 2 are read") {
   CHECK(to_literal(unpickle("ccollections\nOrderedDict\n]U\x01xK\x07\x86\x61\x85R")) == "{'x': 7}");
+  const Value words = parse_pickle("(lp0\nS'B\\xc3\\xa4r\\'\\n'\naV\xe4\\u20ac\\u005c\naL7L\na.", "x.pkl");
+  CHECK(words == Value(Value::List{"Bär'\n", "ä€\\", 7}));
 }
 
 TEST_CASE("a pickle that is not plain data is refused") {
   CHECK_REFUSED(unpickle("cos\ngetcwd\n)R"), "x.pkl: the pickle names os.getcwd");
   CHECK_REFUSED(unpickle("C\x01x"), "holds bytes");
   CHECK_REFUSED(unpickle("U\x01\xe4"), "not UTF-8");
-  CHECK_REFUSED(parse_pickle("(dp0\n.", "x.pkl"), "protocol 2 to 5");
+  CHECK_REFUSED(parse_pickle("a 1\n", "x.pkl"), "not a pickle");
+  CHECK_REFUSED(unpickle("V\\ud800\n"), "cannot read 'd800'");
 }
 
 TEST_CASE("a pickle cannot loop or swell") {
