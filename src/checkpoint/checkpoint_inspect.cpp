@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "checkpoint/checkpoint_tools.h"
+#include "checkpoint/label_fingerprint.h"
 #include "formats/checkpoint_file.h"
 #include "formats/output_file.h"
 
@@ -29,7 +30,7 @@ class Inventory {
       const FiniteStatistics& numbers = tensor.statistics;
       tensors.emplace_back(Value::Dict{{"name", tensor.name},
                                        {"shape", Value::list_of(tensor.shape)},
-                                       {"dtype", name_of(tensor.dtype)},
+                                       {"dtype", tensor.type},
                                        {"min", numbers.min},
                                        {"max", numbers.max},
                                        {"mean", numbers.mean},
@@ -51,8 +52,8 @@ class Inventory {
     for (const Tensor& tensor : tensors_) {
       const FiniteStatistics& numbers = tensor.statistics;
       const auto digits = [](double number) { return fmt::format("{:.4g}", number); };
-      rows.push_back({printable(tensor.name), fmt::format("{}", tensor.shape), std::string(name_of(tensor.dtype)),
-                      digits(numbers.min), digits(numbers.max), digits(numbers.mean), digits(numbers.stddev),
+      rows.push_back({printable(tensor.name), fmt::format("{}", tensor.shape), tensor.type, digits(numbers.min),
+                      digits(numbers.max), digits(numbers.mean), digits(numbers.stddev),
                       std::to_string(numbers.non_finite),
                       tensor.is_alias() ? "same as " + printable(tensor.first_name) : ""});
     }
@@ -65,7 +66,7 @@ class Inventory {
     std::string name;
     // The first name of the same elements.
     std::string first_name;
-    DType dtype;
+    std::string type;
     Shape shape;
     FiniteStatistics statistics;
 
@@ -79,6 +80,10 @@ class Inventory {
     const std::string prefix = name.empty() || &value == model_ ? "" : name + ".";
     if (value.is_array()) {
       add_tensor(*content_.tensor(value), name);
+    } else if (name == kLabelFingerprintsKey) {
+      for (const auto& [key, fingerprint] : fingerprints_in(content_.outline())) {
+        values_.emplace_back(prefix + key, fmt::format("{} labels", fingerprint.size()));
+      }
     } else if (value.is_dict()) {
       for (const auto& [key, item] : value.as_dict()) {
         add(item, prefix + (key.is_string() ? key.as_string() : to_json(key)));
@@ -92,11 +97,23 @@ class Inventory {
     }
   }
 
+  static Array numbers_of(const LazyTensor& tensor) {
+    Array array = tensor.read();
+    if (tensor.foreign_type != "uint64") {
+      return array;
+    }
+    const std::span<int64_t> bits = array.values<int64_t>();
+    std::vector<double> numbers(bits.size());
+    std::ranges::transform(bits, numbers.begin(), [](int64_t number) { return double(uint64_t(number)); });
+    return Array::of(std::move(numbers));
+  }
+
   void add_tensor(const LazyTensor& tensor, const std::string& name) {
     const auto [first, is_new] = first_rows_.try_emplace(&tensor, tensors_.size());
     if (is_new) {
-      tensors_.push_back({name, name, tensor.dtype, tensor.shape, FiniteStatistics(tensor.read())});
-      elements_ += element_count(tensor.shape);
+      const Shape shape(tensor.shape.begin(), tensor.shape.end() - (tensor.is_complex() ? 1 : 0));
+      tensors_.push_back({name, name, tensor.type_name(), shape, FiniteStatistics(numbers_of(tensor))});
+      elements_ += element_count(shape);
       non_finite_ += tensors_.back().statistics.non_finite;
     } else {
       tensors_.push_back(tensors_[first->second]);

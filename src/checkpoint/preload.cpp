@@ -16,6 +16,7 @@ Preload read_preload(const Options& options) {
   } else if (when) {
     throw when->error("expected true, false or always");
   }
+  preload.states_when = options.find("init_for_train").has_value();
   preload.checkpoint_key = options.has("checkpoint_key") ? options.maybe<std::string>("checkpoint_key") : "model";
   preload.prefix = options.get("prefix", "");
   preload.ignored_names = options.strings("ignore_params");

@@ -19,6 +19,8 @@ struct Preload {
   std::string where;
   Path file;
   When when = When::inference;
+  // Whether the config has init_for_train.
+  bool states_when = false;
   std::optional<std::string> checkpoint_key;
   std::string prefix;
   std::vector<std::string> ignored_names;

@@ -9,6 +9,7 @@
 #include <bit>
 #include <cerrno>
 #include <fstream>
+#include <functional>
 
 #include "base/error.h"
 #include "base/json.h"
@@ -37,7 +38,9 @@ std::vector<NumberedFile> numbered_files(const Path& folder, const Path& prefix)
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
     const std::string name = entry.path().filename();
     std::string_view rest = name;
-    if (const std::optional<int64_t> epoch = take_number(rest, prefix.filename().string() + ".")) {
+    // A name such as epoch.5.pt, without the zeros, is the user's.
+    if (const std::optional<int64_t> epoch = take_number(rest, prefix.filename().string() + ".");
+        epoch && *epoch >= 0 && name.starts_with(fmt::format("{}.{:03}.", prefix.filename(), *epoch))) {
       const std::optional<int64_t> step = take_number(rest, ".step-");
       files.push_back({entry.path(), *epoch, step, std::string(rest)});
     }
@@ -53,6 +56,25 @@ std::set<int64_t> epochs_ending_in(std::string_view ending, const std::vector<Nu
     }
   }
   return epochs;
+}
+
+// Of this rank's or another one's save inside an epoch.
+bool take_state_ending(std::string_view& ending) {
+  if (ending.starts_with(".rank-")) {
+    take_number(ending, ".rank-");
+  }
+  return take_prefix(ending, ".state");
+}
+
+bool is_empty_or_missing(const Path& file) { return !std::filesystem::exists(file) || std::filesystem::is_empty(file); }
+
+// Nothing if the text is not JSON.
+std::optional<Value> json_in(const std::function<std::string()>& read) {
+  try {
+    return parse_json(read());
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
 }
 
 // The epochs that stay when the config lists none: ever fewer as a run gets longer.
@@ -129,22 +151,51 @@ std::set<StepPoint> RunFolder::states() const {
   return points;
 }
 
-void RunFolder::require_no_other_run() const {
-  std::string other;
-  try {
-    other = parse_json(read_text(record())).at("prefix").as_string();
-  } catch (const InputError&) {
-    return;  // A new folder, or RETURNN's.
+void RunFolder::require_no_foreign_files() const {
+  const auto refuse = [](const Path& file) {
+    throw InputError("{} is not from a run of rtrain, and training would replace it; name another folder in `model`",
+                     file);
+  };
+  if (is_empty_or_missing(record())) {
+    // A new folder, or RETURNN's.
+    const std::optional<Value> line = json_in([&] {
+      std::string text;
+      std::getline(std::ifstream(metrics()), text);
+      return text;
+    });
+    if (!is_empty_or_missing(metrics()) && !(line && line->is_dict() && line->find("event") != nullptr)) {
+      refuse(metrics());
+    }
+    return;
   }
-  if (other != name() && !numbered_files(path(), other).empty()) {
-    throw InputError("{} holds the run '{}'; give this one a folder of its own in `model`", path(), other);
+  const std::optional<Value> content = json_in([&] { return read_text(record()); });
+  if (!content && !numbered_files(path(), prefix_).empty()) {
+    return;  // This run's own, and damaged.
+  }
+  const Value* other =
+      content && content->is_dict() && content->find("config") != nullptr ? content->find("prefix") : nullptr;
+  if (other == nullptr || !other->is_string()) {
+    refuse(record());
+  } else if (other->as_string() != name() && !numbered_files(path(), other->as_string()).empty()) {
+    throw InputError("{} holds the run '{}'; give this one a folder of its own in `model`", path(), other->as_string());
   }
 }
 
 void RunFolder::remove_states(int64_t epoch, const std::set<StepPoint>& spared) const {
   for (const NumberedFile& file : numbered_files(path(), prefix_)) {
-    const bool is_state = file.step && (file.ending.ends_with(".state") || file.ending.ends_with(".state.tmp"));
+    std::string_view rest = file.ending;
+    const bool is_state = file.step && take_state_ending(rest) && rest.empty();
     if (is_state && file.epoch <= epoch && !spared.contains({file.epoch, *file.step})) {
+      std::filesystem::remove(file.path);
+    }
+  }
+}
+
+void RunFolder::remove_unfinished_saves() const {
+  for (const NumberedFile& file : numbered_files(path(), prefix_)) {
+    std::string_view rest = file.ending;
+    const bool is_save = file.step ? take_state_ending(rest) : take_prefix(rest, ".pt") || take_prefix(rest, ".opt.pt");
+    if (is_save && (rest == ".tmp" || (rest.starts_with(".rtrain-") && rest.ends_with(".tmp")))) {
       std::filesystem::remove(file.path);
     }
   }

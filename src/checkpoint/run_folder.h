@@ -52,11 +52,14 @@ class RunFolder {
   std::set<int64_t> epochs_with_optimizer() const;
   std::set<StepPoint> states() const;
 
-  // Refuses a folder that holds the saves of a run with another prefix, since the two would share metrics.jsonl.
-  void require_no_other_run() const;
+  // Refuses a folder in which training would replace what is not its own: a config.json or metrics.jsonl of another
+  // program, or of a run with another prefix.
+  void require_no_foreign_files() const;
 
-  // Deletes every rank's saves inside the epochs up to this one, unfinished ones too, except those at `spared`.
+  // Deletes every rank's saves inside the epochs up to this one, except those at `spared`.
   void remove_states(int64_t epoch, const std::set<StepPoint>& spared = {}) const;
+  // Deletes what killed trainers had begun to write. Only for the holder of the RunLock.
+  void remove_unfinished_saves() const;
 
  private:
   Path prefix_;

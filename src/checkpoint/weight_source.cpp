@@ -6,9 +6,9 @@
 #include <algorithm>
 
 #include "base/located.h"
-#include "base/log.h"
+#include "base/notice.h"
 #include "base/text.h"
-#include "checkpoint/checkpoint.h"
+#include "formats/checkpoint_file.h"
 #include "ops/transfer.h"
 
 namespace rtrain {
@@ -30,32 +30,74 @@ void report_rule_without_parameter(const MappingRule& rule, const std::vector<st
   if (rule.has_placeholder() || rule.transform.kind != TensorTransform::Kind::take) {
     throw InputError("{}", message);
   }
-  log::warning("{}", message);
+  warn_once("no_effect", "{}", message);
+}
+
+// A misspelt name would let through just what was to be left out.
+void warn_of_idle_options(const Preload& preload, const StoredModel& model) {
+  std::vector<std::string> names;
+  for (const NamedLazyTensor& named : model.tensors) {
+    names.push_back(preload.prefix + named.name);
+  }
+  for (const auto& [name, value] : model.others) {
+    names.push_back(preload.prefix + name.as_string());
+  }
+  const std::string_view note = preload.prefix.empty() ? "" : ", with the prefix in front";
+  for (const std::string& name : preload.ignored_names) {
+    if (std::ranges::count(names, name) == 0) {
+      warn_once("no_effect", "{}.ignore_params: '{}' is none of the file's names{}{}", preload.where, name, note,
+                suggestion(name, names));
+    }
+  }
+  for (const std::string& start : preload.ignored_prefixes) {
+    if (std::ranges::none_of(names, [&](const std::string& name) { return name.starts_with(start); })) {
+      warn_once("no_effect", "{}.ignore_params_prefixes: '{}' starts none of the file's names{}", preload.where, start,
+                note);
+    }
+  }
+  if (is_safetensors(preload.file) && preload.checkpoint_key.value_or("model") != "model") {
+    warn_once("no_effect", "{}.checkpoint_key: has no effect, as a safetensors file has no keys", preload.where);
+  }
 }
 
 }  // namespace
 
-WeightSource::WeightSource(const std::vector<NamedParameter>& parameters, const LazyTensors& tensors,
-                           const std::string& description) {
-  for (const auto& [name, tensor] : tensors) {
-    tensors_[name] = tensor;
-    transforms_[name] = TensorTransform::take(name);
-  }
-  check_shapes(parameters, description);
+WeightSource::WeightSource(const std::vector<NamedParameter>& parameters, StoredModel model)
+    : model_(std::move(model)) {
+  match(parameters);
 }
 
-WeightSource::WeightSource(const std::vector<NamedParameter>& parameters, const Preload& preload) {
-  for (const auto& [name_in_file, tensor] : Checkpoint::read(preload.file).tensors(preload.checkpoint_key)) {
-    if (const std::string name = preload.prefix + name_in_file; !preload.ignores(name)) {
+WeightSource::WeightSource(const std::vector<NamedParameter>& parameters, const Preload& preload)
+    : model_(Checkpoint::read(preload.file).model(preload.checkpoint_key)), preload_(preload) {
+  model_.description = fmt::format("{}: {}", preload.where, model_.description);
+  warn_of_idle_options(preload, model_);
+  match(parameters);
+}
+
+void WeightSource::match(const std::vector<NamedParameter>& parameters) {
+  const std::string prefix = preload_ ? preload_->prefix : "";
+  const auto is_wanted = [&](const std::string& name) { return !preload_ || !preload_->ignores(name); };
+  for (const auto& [name_in_file, tensor] : model_.tensors) {
+    if (const std::string name = prefix + name_in_file; is_wanted(name)) {
       tensors_[name] = tensor;
       transforms_[name] = TensorTransform::take(name);
     }
   }
-  apply_rules(names_with_aliases(parameters), preload);
-  check_shapes(parameters, fmt::format("{}: {}", preload.where, preload.file));
+  for (const auto& [name_in_file, value] : model_.others) {
+    if (const std::string name = prefix + name_in_file.as_string(); is_wanted(name) && !value.is_null()) {
+      unused_.insert(name);
+    }
+  }
+  const std::vector<std::string> names = names_with_aliases(parameters);
+  if (preload_) {
+    apply_rules(names);
+  }
+  check_shapes(parameters);
+  find_unused(names);
 }
 
-void WeightSource::apply_rules(const std::vector<std::string>& names, const Preload& preload) {
+void WeightSource::apply_rules(const std::vector<std::string>& names) {
+  const Preload& preload = *preload_;
   std::map<std::string, TensorTransform> mapped;
   for (const MappingRule& rule : preload.rules) {
     bool has_parameter = false;
@@ -97,43 +139,78 @@ void WeightSource::apply_rules(const std::vector<std::string>& names, const Prel
   transforms_.merge(mapped);
 }
 
-void WeightSource::check_shapes(const std::vector<NamedParameter>& parameters, const std::string& description) const {
+void WeightSource::check_shapes(const std::vector<NamedParameter>& parameters) const {
   const auto shape_only = [&](const std::string& name) {
     return at::empty(tensors_.at(name)->shape, at::TensorOptions(at::kMeta));
   };
   std::vector<std::string> misfits;
   for (const NamedParameter& named : parameters) {
-    if (const TensorTransform* transform = transform_of(named)) {
-      const Shape shape = located([&] { return fmt::format("{}: cannot make {}", description, named.name); },
-                                  [&] { return transform->apply(shape_only, at::kMeta).sizes().vec(); });
+    if (const std::vector<std::string> names = names_of(named); !names.empty()) {
+      const Shape shape = located([&] { return fmt::format("{}: cannot make {}", description(), named.name); },
+                                  [&] { return transforms_.at(names[0]).apply(shape_only, at::kMeta).sizes().vec(); });
       if (shape != named.parameter->shape) {
         misfits.push_back(fmt::format("{} is {} there and {} here", named.name, shape, named.parameter->shape));
       }
     }
   }
   if (!misfits.empty()) {
-    throw InputError("{} has parameters in the wrong shape: {}", description, fmt::join(misfits, "; "));
+    throw InputError("{} has parameters in the wrong shape: {}", description(), fmt::join(misfits, "; "));
   }
 }
 
-const TensorTransform* WeightSource::transform_of(const NamedParameter& named) const {
-  auto found = transforms_.find(named.name);
-  for (size_t i = 0; found == transforms_.end() && i < named.aliases.size(); ++i) {
-    found = transforms_.find(named.aliases[i]);
+void WeightSource::find_unused(const std::vector<std::string>& names) {
+  std::set<const LazyTensor*> taken;
+  for (const std::string& name : names) {
+    if (const auto transform = transforms_.find(name); transform != transforms_.end()) {
+      for (const std::string& input : transform->second.names()) {
+        taken.insert(tensors_.at(input).get());
+      }
+    }
   }
-  return found == transforms_.end() ? nullptr : &found->second;
+  for (const auto& [name, tensor] : tensors_) {
+    if (taken.contains(tensor.get())) {
+      used_.insert(name);
+    } else if (!name.ends_with("num_batches_tracked")) {  // PyTorch's batch norm counts, but it changes no result.
+      unused_.insert(name);
+    }
+  }
 }
 
-at::Tensor WeightSource::read(const NamedParameter& named) const {
+bool WeightSource::keeps_data_keys() const {
+  // With a single key, as a language model has, that is `data` whatever it will stand for here.
+  return !preload_ || (preload_->prefix.empty() && preload_->rules.empty() && labels().size() > 1);
+}
+
+std::vector<std::string> WeightSource::names_of(const NamedParameter& named) const {
+  std::vector<std::string> names = names_with_aliases({named});
+  std::erase_if(names, [&](const std::string& name) { return !transforms_.contains(name); });
+  return names;
+}
+
+LazyTensors WeightSource::inputs_of(const NamedParameter& named) const {
+  LazyTensors inputs;
+  for (const std::string& name : transforms_.at(names_of(named).front()).names()) {
+    inputs.push_back({name, tensors_.at(name)});
+  }
+  return inputs;
+}
+
+const LazyTensor* WeightSource::plain_tensor(const std::string& name) const {
+  const TensorTransform& transform = transforms_.at(name);
+  const bool is_plain = transform.kind == TensorTransform::Kind::take && transform.axis_order.empty();
+  return is_plain ? tensors_.at(transform.name).get() : nullptr;
+}
+
+at::Tensor WeightSource::read(const std::string& name) const {
   // A transform may take several parts of one tensor.
   std::map<std::string, at::Tensor> in_memory;
-  const auto read_once = [&](const std::string& name) {
-    if (!in_memory.contains(name)) {
-      in_memory[name] = to_tensor(tensors_.at(name)->read());
+  const auto read_once = [&](const std::string& input) {
+    if (!in_memory.contains(input)) {
+      in_memory[input] = to_tensor(tensors_.at(input)->read());
     }
-    return in_memory[name];
+    return in_memory[input];
   };
-  return transform_of(named)->apply(read_once, at::kCPU);
+  return transforms_.at(name).apply(read_once, at::kCPU);
 }
 
 }  // namespace rtrain

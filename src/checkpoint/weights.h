@@ -7,6 +7,7 @@
 
 #include "base/value.h"
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/load_checks.h"
 #include "checkpoint/preload.h"
 #include "graph/network.h"
 
@@ -27,9 +28,10 @@ inline std::set<std::string> assign_weights(const std::vector<NamedParameter>& p
 
 // Gives each parameter its values from the first preload that has it, or else from `checkpoint`, which may be null.
 // It is an InputError if one of these should have a `required` parameter and none does.
+// Says what it takes from where, and what it leaves out or changes.
 // Gives the names of the loaded parameters, each with whether it came from an `always` entry.
 std::map<std::string, bool> load_weights(const std::vector<NamedParameter>& parameters, const Checkpoint* checkpoint,
                                          const std::vector<Preload>& preloads,
-                                         const std::vector<NamedParameter>& required);
+                                         const std::vector<NamedParameter>& required, const LoadPurpose& purpose = {});
 
 }  // namespace rtrain

@@ -5,6 +5,7 @@
 #include "cli/shared.h"
 #include "graph/network.h"
 #include "runtime/setup.h"
+#include "training/saves.h"
 
 namespace rtrain::cli {
 namespace {
@@ -12,6 +13,7 @@ namespace {
 struct CheckpointArguments {
   Path file, output;
   std::string format;
+  std::string key = "model";
   // These are for `average`.
   std::vector<Path> files;
   std::vector<std::string> assignments;
@@ -29,7 +31,12 @@ std::vector<Path> files_to_average(const CheckpointArguments& arguments) {
   Setup setup({arguments.files[0], arguments.assignments}, std::nullopt);
   Network::skip_options(setup.config.root());
   reject_unknown_keys(setup);
-  return choose_checkpoints(setup, count, arguments.best > 0);
+  return arguments.best > 0 ? best_checkpoints(setup, count)
+                            : last_checkpoints(setup, count, SaveSettings::read(setup.config.root()).every_epochs);
+}
+
+void add_model_key(Command command, std::string& key) {
+  command.add("--key", key, "Where in a file the parameters are, if that is not clear").shown_as("KEY");
 }
 
 }  // namespace
@@ -48,14 +55,16 @@ void add_checkpoint_command(Command program) {
   average.add("FILE", arguments->files, "Model files; with --last or --best, the run's config").required();
   const Argument last = average.add("--last", arguments->last, "The run's latest N epochs").shown_as("N").at_least(1);
   average.add("--best", arguments->best, "The run's best N epochs").shown_as("N").at_least(1).excludes(last);
+  add_model_key(average, arguments->key);
   add_assignments(average, arguments->assignments);
   add_output(average, arguments->output, "The new model file").required();
-  average.on_run([arguments] { average_checkpoints(files_to_average(*arguments), arguments->output); });
+  average.on_run([arguments] { average_checkpoints(files_to_average(*arguments), arguments->output, arguments->key); });
 
   const Command convert = tools.add_command("export", "Write a model as safetensors");
   convert.add("FILE", arguments->file, "A model file").required();
+  add_model_key(convert, arguments->key);
   add_output(convert, arguments->output, "The new file").required();
-  convert.on_run([arguments] { export_checkpoint(arguments->file, arguments->output); });
+  convert.on_run([arguments] { export_checkpoint(arguments->file, arguments->output, arguments->key); });
 }
 
 }  // namespace rtrain::cli

@@ -52,6 +52,7 @@ int run(int argc, char** argv) {
 }  // namespace rtrain::cli
 
 int main(int argc, char** argv) {
+  rtrain::occupy_standard_streams();
   rtrain::report_file_size_limit_as_error();
   const int status = rtrain::cli::run(argc, argv);
   if (rtrain::has_abandoned_threads()) {

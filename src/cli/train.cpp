@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/shared.h"
+#include "diagnostics/signals.h"
 #include "distributed/launcher.h"
 #include "training/trainer.h"
 
@@ -33,8 +34,15 @@ void run_train(const TrainArguments& arguments) {
   }
   const Stopwatch since_launch;
   const RankPlace place = RankPlace::from_environment();
+  if (place.size == 1) {
+    exit_on_stop_signals();
+  } else if (!place.is_launched()) {
+    // No launcher would end the others, so this rank meets them first, and all stop together.
+    catch_stop_signals();
+  }
   if (place.rank > 0) {
-    log::set_terminal_level(log::Level::warning);
+    // The first rank has the same warnings about the config.
+    log::set_terminal_level(log::Level::error);
   }
   Experiment experiment(arguments.config, "train", place);
   const TrainingSettings settings = TrainingSettings::read(experiment.config.root());

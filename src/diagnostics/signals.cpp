@@ -12,14 +12,33 @@
 #include <string_view>
 #include <vector>
 
+#include "formats/output_file.h"
+
 namespace rtrain {
 namespace {
 
 std::atomic<int> requested_stop = 0;
 
+void exit_as_stopped(int signal) {
+  remove_pending_files();
+  _exit(stop_status(signal));
+}
+
 void request_stop(int signal) {
   if (requested_stop.exchange(signal) == SIGINT && signal == SIGINT) {
-    _exit(128 + SIGINT);
+    exit_as_stopped(signal);
+  }
+}
+
+void handle_stop_signals(void (*handler)(int)) {
+  struct sigaction action{};
+  action.sa_handler = handler;
+  action.sa_flags = SA_RESTART;
+  sigaction(SIGTERM, &action, nullptr);
+  sigaction(SIGINT, &action, nullptr);
+  // Under nohup a closed terminal is no reason to stop.
+  if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) {
+    sigaction(SIGHUP, &action, nullptr);
   }
 }
 
@@ -79,22 +98,19 @@ void report_and_die(int signal) {
       }
     }
   }
+  remove_pending_files();
   std::signal(signal, SIG_DFL);
   std::raise(signal);
 }
 
 }  // namespace
 
+int stop_status(int signal) { return 128 + (signal == SIGINT ? SIGINT : SIGTERM); }
+
+void exit_on_stop_signals() { handle_stop_signals(exit_as_stopped); }
+
 void catch_stop_signals() {
-  struct sigaction action{};
-  action.sa_handler = request_stop;
-  action.sa_flags = SA_RESTART;
-  sigaction(SIGTERM, &action, nullptr);
-  sigaction(SIGINT, &action, nullptr);
-  // Under nohup a closed terminal is no reason to stop.
-  if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) {
-    sigaction(SIGHUP, &action, nullptr);
-  }
+  handle_stop_signals(request_stop);
   std::signal(SIGPIPE, SIG_IGN);
 }
 

@@ -6,6 +6,11 @@
 
 namespace rtrain {
 
+// The exit status of a process that this signal has stopped: 130 for SIGINT, and 143 for SIGTERM and SIGHUP.
+int stop_status(int signal);
+
+// From now on these three end the process at once, with that status.
+void exit_on_stop_signals();
 // From now on SIGTERM, SIGINT and SIGHUP only ask for a stop, and a closed pipe for the log ends nothing.
 // A second SIGINT still ends the process at once.
 void catch_stop_signals();

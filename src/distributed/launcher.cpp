@@ -72,7 +72,6 @@ class Launcher {
         static_cast<void>(raise(SIGSTOP));
         send(SIGCONT);
       } else if (signal > 0) {
-        forwarded_ = signal;
         send(signal);
       }
     }
@@ -139,10 +138,11 @@ class Launcher {
     send(SIGKILL);
     if (WIFEXITED(status)) {
       failure_status_ = WEXITSTATUS(status);
-    } else if (WTERMSIG(status) == forwarded_) {
-      failure_status_ = kSignalStatus + forwarded_;
+    } else if (const int signal = WTERMSIG(status); signal == SIGTERM || signal == SIGINT || signal == SIGHUP) {
+      // A rank catches these once all have met, so there is nothing to save yet.
+      log::info("stopped on a signal before training began");
+      failure_status_ = kSignalStatus + (signal == SIGINT ? SIGINT : SIGTERM);
     } else {
-      const int signal = WTERMSIG(status);
       log::write(log::Level::error,
                  fmt::format("rank {} was killed by signal {} ({}){}", rank, signal, strsignal(signal),
                              signal == SIGKILL ? "; the system does that when memory runs out" : ""));
@@ -155,7 +155,6 @@ class Launcher {
   sigset_t awaited_{};
   // Ranks by process id.
   std::map<pid_t, int64_t> running_;
-  int forwarded_ = 0;
   int stop_status_ = 0;
   std::optional<int> failure_status_;
 };
@@ -164,7 +163,10 @@ class Launcher {
 
 int launch_ranks(int64_t count, const std::vector<std::string>& arguments) {
   if (const int64_t size = RankPlace::from_environment().size; size > 1) {
-    throw InputError("--nproc cannot be used here: torchrun or srun has already started {} ranks; leave it out", size);
+    throw InputError(
+        "--nproc cannot be used here: torchrun or srun has already started {} ranks; leave it out, or in an "
+        "interactive shell set WORLD_SIZE=1",
+        size);
   }
   return Launcher(count, arguments).wait();
 }

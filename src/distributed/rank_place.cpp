@@ -108,7 +108,7 @@ int64_t tasks_on_host(int64_t host) {
 
 // Only srun sets the variables of a step; a batch script that asked for many tasks is still one process.
 RankPlace slurm_place() {
-  RankPlace place{.size = number_or(1, "SLURM_STEP_NUM_TASKS", 1)};
+  RankPlace place{.size = number_or(1, "SLURM_STEP_NUM_TASKS", 1), .size_variable = "SLURM_STEP_NUM_TASKS"};
   if (place.size == 1) {
     return place;
   }

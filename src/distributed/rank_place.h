@@ -30,6 +30,11 @@ struct RankPlace {
   bool store_is_served = false;
   int64_t restarts = 0;
 
+  // The environment variable that `size` is from.
+  const char* size_variable = "WORLD_SIZE";
+
+  // Whether `--nproc` has started this process.
+  bool is_launched() const { return !store_file.empty(); }
   bool on_one_host() const { return local_size == size; }
 
   static RankPlace from_environment();

@@ -48,13 +48,36 @@ LearningRateControl::LearningRateControl(const Options& root)
       window_(root.at_least("newbob_multi_num_epochs", 1, 5)),
       update_interval_(root.at_least("newbob_multi_update_interval", 1, window_)),
       epochs_per_rate_(root.at_least("learning_rate_control_min_num_epochs_per_new_lr", 0, 0)) {
-  const std::string name = root.choice(
-      "learning_rate_control",
-      {"constant", "newbob", "newbob_rel", "newbob_relative", "newbob_abs", "newbob_multi_epoch"}, "constant");
-  kind_ = name == "constant"             ? Kind::constant
-          : name == "newbob_abs"         ? Kind::absolute
-          : name == "newbob_multi_epoch" ? Kind::multi_epoch
-                                         : Kind::relative;
+  name_ = root.choice("learning_rate_control",
+                      {"constant", "newbob", "newbob_rel", "newbob_relative", "newbob_abs", "newbob_multi_epoch"},
+                      "constant");
+  kind_ = name_ == "constant"             ? Kind::constant
+          : name_ == "newbob_abs"         ? Kind::absolute
+          : name_ == "newbob_multi_epoch" ? Kind::multi_epoch
+                                          : Kind::relative;
+}
+
+std::vector<std::string_view> LearningRateControl::unused_keys() const {
+  std::vector<std::string_view> keys;
+  const auto add_if = [&](bool unused, std::initializer_list<std::string_view> more) {
+    if (unused) {
+      keys.insert(keys.end(), more);
+    }
+  };
+  add_if(kind_ == Kind::constant,
+         {"learning_rate_decay", "newbob_learning_rate_decay", "learning_rate_growth", "newbob_learning_rate_growth",
+          "min_learning_rate", "learning_rate_control_min_num_epochs_per_new_lr"});
+  add_if(kind_ == Kind::constant || kind_ == Kind::absolute,
+         {"newbob_relative_error_threshold", "newbob_relative_error_div_by_old",
+          "learning_rate_control_relative_error_relative_lr"});
+  add_if(kind_ != Kind::absolute, {"newbob_error_threshold"});
+  add_if(kind_ != Kind::multi_epoch,
+         {"newbob_multi_num_epochs", "newbob_multi_update_interval", "newbob_relative_error_grow_threshold"});
+  return keys;
+}
+
+bool LearningRateControl::uses_initial_rate() const {
+  return listed_.empty() || (relative_to_rate_ && (kind_ == Kind::relative || kind_ == Kind::multi_epoch));
 }
 
 double LearningRateControl::rate_of(int64_t epoch, const History& history, const Ranking& ranking) const {
@@ -141,6 +164,25 @@ double StepSchedule::rate_at(const Point& point) const {
 
 double StepSchedule::accumulation_at(const Point& point) const {
   return accumulation_ ? accumulation_(variables_at(point)) : 1;
+}
+
+bool StepSchedule::ignores_epoch_rate(int64_t num_epochs) const {
+  if (!rate_) {
+    return false;
+  }
+  try {
+    for (const int64_t epoch : {int64_t{1}, (num_epochs + 1) / 2, num_epochs}) {
+      for (int64_t step = 1; step < 100'000'000; step *= 3) {
+        const auto rate_with = [&](double rate) { return rate_(variables_at({epoch, 0.5, num_epochs, step, rate})); };
+        if (rate_with(1e-12) != rate_with(1e-3) || rate_with(1e-3) != rate_with(1e3)) {
+          return false;
+        }
+      }
+    }
+  } catch (const InputError&) {
+    return false;  // The run may never reach such a point.
+  }
+  return true;
 }
 
 }  // namespace rtrain

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "config/options.h"
@@ -17,6 +18,13 @@ class LearningRateControl {
 
   double rate_of(int64_t epoch, const History& history, const Ranking& ranking) const;
 
+  // The value of learning_rate_control, and the keys that only other controls look at.
+  const std::string& name() const { return name_; }
+  std::vector<std::string_view> unused_keys() const;
+  bool uses_initial_rate() const;
+  int64_t listed_epochs() const { return std::ssize(listed_); }
+  bool grows() const { return growth_ != 1; }
+
  private:
   enum class Kind { constant, relative, absolute, multi_epoch };
   enum class Verdict { keep, decay, grow };
@@ -27,6 +35,7 @@ class LearningRateControl {
   // Of the score from the epoch before this one to this one; relative unless the control is absolute.
   std::optional<double> change_in(int64_t epoch, const History& history, const Ranking& ranking) const;
 
+  std::string name_;
   Kind kind_ = Kind::constant;
   double initial_;
   std::vector<double> listed_;
@@ -54,6 +63,8 @@ class StepSchedule {
   double rate_at(const Point& point) const;
   // Over how many steps the gradients are added up for one update.
   double accumulation_at(const Point& point) const;
+  // Whether the steps' rates are the same whatever the epoch's is. It tries points all over a run.
+  bool ignores_epoch_rate(int64_t num_epochs) const;
 
  private:
   // Empty if the config has none.

@@ -61,15 +61,23 @@ std::string Ranking::main_score(const Scores& scores) const {
   if (scores.empty() || scores.contains(measure)) {
     return measure;
   }
-  const auto dev = scores.lower_bound("dev_");
-  return dev != scores.end() && dev->first.starts_with("dev_") ? dev->first : scores.begin()->first;
+  // A name with a colon is only a detail, such as the norm of the gradients.
+  const auto rank = [](const std::string& name) {
+    return std::pair(name.find(':') != std::string::npos, !name.starts_with("dev_"));
+  };
+  return std::ranges::min_element(scores, {}, [&](const auto& score) { return rank(score.first); })->first;
 }
 
 std::vector<int64_t> Ranking::best_first(const History& history, const std::set<int64_t>& epochs,
                                          const std::string& name) const {
+  // All epochs are compared by one score, even if the config has had others on the way.
+  std::string score = name;
+  for (auto entry = history.rbegin(); score.empty() && entry != history.rend(); ++entry) {
+    score = entry->second.scores.empty() ? "" : main_score(entry->second.scores);
+  }
   std::set<std::tuple<bool, double, int64_t>> ranked;
   for (const auto& [epoch, record] : history) {
-    const std::optional<double> value = name.empty() ? badness(record.scores) : badness(record.scores, name);
+    const std::optional<double> value = badness(record.scores, score);
     if (value && epochs.contains(epoch)) {
       ranked.emplace(std::isnan(*value), std::isnan(*value) ? 0 : *value, epoch);
     }

@@ -34,8 +34,7 @@ struct Ranking {
 
   // The named score, negated if higher is better.
   std::optional<double> badness(const Scores& scores, const std::string& name) const;
-  // Of the score that steers the rate and picks the best epoch.
-  std::optional<double> badness(const Scores& scores) const { return badness(scores, main_score(scores)); }
+  // The name of the score that steers the rate and picks the best epoch.
   std::string main_score(const Scores& scores) const;
 
   // Those of `epochs` that have the named score (the main one for ""), best first, the earlier on a tie, NaN last.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "base/notice.h"
 #include "checkpoint/weights.h"
 
 namespace rtrain {
@@ -32,10 +33,40 @@ void place_parameters(Model& model, Network::Use use) {
   model.network().place(model.device().get(), model.device().compute_type(), use);
 }
 
+Vocabularies known_vocabularies(const Experiment& experiment) {
+  Vocabularies vocabularies;
+  for (const auto& [key, field] : experiment.schema()) {
+    if (field.vocab) {
+      vocabularies[key] = field.vocab;
+    }
+  }
+  return vocabularies;
+}
+
+void report_preloads_for_inference(const std::vector<Preload>& preloads) {
+  for (const Preload& preload : preloads) {
+    if (preload.when == Preload::When::inference && preload.states_when) {
+      log::info("{} is not used in training", preload.where);
+    } else if (preload.when == Preload::When::inference) {
+      warn_once("preload_not_used",
+                "{}: training does not use this entry; set `init_for_train: true` to start from it, or `false` if it "
+                "is only for the other commands",
+                preload.where);
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<NamedParameter> model_parameters(const Experiment& experiment) {
   return parameters_for(experiment, experiment.network().plan(true, {}));
+}
+
+LabelFingerprints model_labels(const Experiment& experiment) {
+  const Plan plan = experiment.network().plan(true, {});
+  Vocabularies vocabularies = known_vocabularies(experiment);
+  std::erase_if(vocabularies, [&](const auto& entry) { return !plan.data_keys().contains(entry.first); });
+  return fingerprints_of(vocabularies);
 }
 
 int64_t load_for_inference(Experiment& experiment, const CheckpointChoice& choice, const Plan& plan) {
@@ -44,7 +75,8 @@ int64_t load_for_inference(Experiment& experiment, const CheckpointChoice& choic
 
   const std::vector<NamedParameter> required = parameters_for(experiment, plan);
   const auto supplied = load_weights(experiment.network().parameters(), checkpoint ? &*checkpoint : nullptr,
-                                     preloads_for(experiment.preloads, Preload::When::inference), required);
+                                     preloads_for(experiment.preloads, Preload::When::inference), required,
+                                     {known_vocabularies(experiment)});
   for (const NamedParameter& named : required) {
     if (!supplied.contains(named.name)) {
       const std::optional<RunFolder>& run = experiment.run.folder;
@@ -53,7 +85,7 @@ int64_t load_for_inference(Experiment& experiment, const CheckpointChoice& choic
     }
   }
   if (checkpoint) {
-    log::info("loaded {}", checkpoint->file);
+    log::info("loaded {}", checkpoint->model().description);
   }
   return checkpoint ? checkpoint->number("epoch") : 0;
 }
@@ -62,8 +94,10 @@ std::vector<NamedParameter> load_for_training(Experiment& experiment, const Chec
   place_parameters(experiment.model(), Network::Use::training);
   std::vector<NamedParameter> saved = model_parameters(experiment);
   const Preload::When when = first_epoch ? Preload::When::first_epoch : Preload::When::always;
+  report_preloads_for_inference(experiment.preloads);
   const auto supplied =
-      load_weights(experiment.network().parameters(), checkpoint, preloads_for(experiment.preloads, when), saved);
+      load_weights(experiment.network().parameters(), checkpoint, preloads_for(experiment.preloads, when), saved,
+                   {known_vocabularies(experiment), first_epoch});
   experiment.model().network().initialize_missing(experiment.seed);
 
   const auto is_always_preloaded = [&](const NamedParameter& named) {

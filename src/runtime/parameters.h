@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "checkpoint/label_fingerprint.h"
 #include "runtime/checkpoint_choice.h"
 #include "runtime/experiment.h"
 
@@ -10,6 +11,9 @@ namespace rtrain {
 
 // Those that a checkpoint holds: all but the nodes that only a search uses.
 std::vector<NamedParameter> model_parameters(const Experiment& experiment);
+
+// Of the data keys that training reads.
+LabelFingerprints model_labels(const Experiment& experiment);
 
 // Loads the parameters for a command that runs `plan` and does not train. Gives the checkpoint's epoch, or 0.
 int64_t load_for_inference(Experiment& experiment, const CheckpointChoice& choice, const Plan& plan);

@@ -26,25 +26,33 @@ struct JournalSettings {
 // Every rank keeps the history; only the first writes.
 class Journal {
  public:
-  // Forgets what came after the point that the run goes on from.
-  Journal(const Setup& setup, const JournalSettings& settings, const Ranks& ranks,
-          const std::optional<Resumable>& resumed);
+  // Reads the history up to the point that the run goes on from, and warns of changes to the config. Writes nothing.
+  Journal(const Setup& setup, const Ranks& ranks, const std::optional<Resumable>& resumed);
   ~Journal();
 
   const History& history() const { return history_; }
   // Whether the run was killed between saving the resumed epoch and writing its line.
   bool lacks_resumed_epoch() const { return lacks_resumed_epoch_; }
 
+  // Cuts the files back to that point, and records the config. Call it before adding anything.
+  void open(const JournalSettings& settings);
   void add_step(const Value& line);
-  // `samples` maps a dataset's name to its list.
-  void add_epoch(const Position& position, double rate, const Scores& scores, const Value::Dict& samples);
+  // `samples` and `counts` have an entry for each dataset.
+  void add_epoch(const Position& position, double rate, const Scores& scores, const Value::Dict& samples,
+                 const Value::Dict& counts);
   void sync();
 
  private:
-  void record_config(bool resumed) const;
+  void report_config_changes() const;
+  void keep_earlier_history() const;
 
   const Setup& setup_;
+  const Ranks& ranks_;
+  // Nothing in a new run.
+  std::optional<Position> resumed_;
   History history_;
+  // The epochs whose scores stay.
+  int64_t scored_epochs_ = 0;
   bool lacks_resumed_epoch_ = false;
   std::optional<MetricsLog> metrics_;
   std::unique_ptr<TensorBoardWriter> tensorboard_;

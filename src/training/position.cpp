@@ -15,7 +15,11 @@ Value Position::to_value() const {
                      {"steps_in_epoch", steps_in_epoch},
                      {"frames", frames},
                      {"seconds", seconds},
-                     {"totals", std::move(sums)}};
+                     {"audio_seconds", audio_seconds},
+                     {"totals", std::move(sums)},
+                     {"too_short", Value::dict_of(too_short)},
+                     {"data_fingerprints", Value::dict_of(data_fingerprints)},
+                     {"order_fingerprint", order_fingerprint}};
 }
 
 Position Position::from_value(const Value& value) {
@@ -28,6 +32,17 @@ Position Position::from_value(const Value& value) {
                     .seconds = value.at("seconds").as_number()};
   for (const auto& [name, total] : value.at("totals").as_dict()) {
     position.totals[name.as_string()] = {total.as_list().at(0).as_number(), total.as_list().at(1).as_number()};
+  }
+  // The first release did not write the rest.
+  if (value.find("order_fingerprint") != nullptr) {
+    position.audio_seconds = value.at("audio_seconds").as_number();
+    position.order_fingerprint = value.at("order_fingerprint").as_string();
+    for (const auto& [name, count] : value.at("too_short").as_dict()) {
+      position.too_short[name.as_string()] = count.as_number();
+    }
+    for (const auto& [name, fingerprint] : value.at("data_fingerprints").as_dict()) {
+      position.data_fingerprints[name.as_string()] = fingerprint.as_string();
+    }
   }
   return position;
 }

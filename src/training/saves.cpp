@@ -19,6 +19,21 @@ namespace {
 // Stands for the step of an epoch's checkpoint, which comes after every save inside that epoch.
 constexpr int64_t kEndOfEpoch = std::numeric_limits<int64_t>::max();
 
+// The save is whole, so this is no reason to fall back on an older one.
+class OtherRanks : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+bool is_whole(const Path& file) {
+  try {
+    Checkpoint::read(file);
+    return true;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
 Value::Dict joined(std::initializer_list<Value::Dict> parts) {
   Value::Dict whole;
   for (const Value::Dict& part : parts) {
@@ -67,32 +82,52 @@ Resumable Saves::read_epoch(int64_t epoch) const {
 
 Resumable Saves::read_state(StepPoint point) const {
   Checkpoint shared = read_save(run_.state(point, 0));
-  const Checkpoint own = ranks_.is_first() ? shared : read_save(run_.state(point, ranks_.rank()));
-  if (own.number("ranks") != ranks_.size()) {
-    throw InputError("{} is from {} ranks, not {}; that number can change only at the end of an epoch", own.file,
-                     own.number("ranks"), ranks_.size());
+  if (const int64_t ranks = shared.number("ranks"); ranks != ranks_.size()) {
+    throw OtherRanks(
+        "{} is from {} ranks, not {}, and that number can change only at the end of an epoch; start {} again (see "
+        "--nproc), or delete the .state files to go back to the last checkpoint",
+        shared.file, ranks, ranks_.size(), ranks);
   }
-  if (own.content.outline().find("model") != nullptr) {
-    shared = own;
+  const Checkpoint own = ranks_.is_first() ? shared : read_save(run_.state(point, ranks_.rank()));
+  if (!ranks_.is_first() && own.content.outline().find("model") != nullptr) {
+    if (!facts_.ranks_share_weights) {
+      shared = own;
+    } else if (ranks_.rank() == 1) {
+      log::warning(
+          "the ranks were saved with weights of their own; with `reduce_type: grad` all go on with the first's");
+    }
   }
   return {true, Position::from_value(own.content.at("position")), shared, shared, own};
 }
 
+int64_t Saves::latest_epoch() const {
+  const std::set<StepPoint> states = run_.states();
+  int64_t latest = states.empty() ? 0 : states.rbegin()->epoch;
+  for (const int64_t epoch : run_.epochs_with_optimizer()) {
+    latest = std::filesystem::exists(run_.model(epoch)) ? std::max(latest, epoch) : latest;
+  }
+  return latest;
+}
+
 std::optional<Resumable> Saves::find_newest() {
-  const std::set<int64_t> models = run_.epochs_with_model();
+  if (ranks_.is_first()) {
+    run_.remove_unfinished_saves();
+  }
   std::set<StepPoint> points = run_.states();
-  for (const std::set<int64_t>& epochs : {models, run_.epochs_with_optimizer()}) {
+  for (const std::set<int64_t>& epochs : {run_.epochs_with_model(), run_.epochs_with_optimizer()}) {
     for (const int64_t epoch : epochs) {
       points.insert({epoch, kEndOfEpoch});
     }
   }
-  std::erase_if(points, [&](const StepPoint& point) { return point.epoch > num_epochs_; });
+  std::erase_if(points, [&](const StepPoint& point) { return point.epoch > facts_.num_epochs; });
 
   for (const StepPoint& point : std::views::reverse(points)) {
     std::optional<Resumable> found;
     std::string problem;
     try {
       found = point.step == kEndOfEpoch ? read_epoch(point.epoch) : read_state(point);
+    } catch (const OtherRanks&) {
+      throw;
     } catch (const InputError& error) {
       problem = error.what();
     }
@@ -103,6 +138,8 @@ std::optional<Resumable> Saves::find_newest() {
                    point.step == kEndOfEpoch ? run_.model(point.epoch) : run_.state(point, ranks_.rank()), problem);
     }
     if (!ranks_.any(!found)) {
+      const int64_t last_whole_epoch = point.epoch - (found->inside_epoch ? 1 : 0);
+      refuse_to_overwrite(last_whole_epoch);
       latest_state_ = found->inside_epoch ? std::optional(point) : std::nullopt;
       if (!found->inside_epoch && ranks_.is_first()) {
         // A kill just after the checkpoint leaves these behind.
@@ -111,21 +148,53 @@ std::optional<Resumable> Saves::find_newest() {
       return found;
     }
   }
-  // The first checkpoint has none before it to fall back on. Beyond it there is a run, which a new start would
-  // overwrite.
-  if (!models.empty() && *models.rbegin() > settings_.every_epochs) {
-    throw InputError(
-        "{} has models of the epochs {}, but none up to num_epochs that can be resumed; to start from one, set "
-        "import_model_train_epoch1 and another folder in `model`",
-        run_.path(), fmt::join(models, ", "));
-  }
+  refuse_to_overwrite(0);
   return std::nullopt;
 }
 
-bool Saves::has_any_after(int64_t epoch) const {
+// One checkpoint may be trained again, as a kill or a damaged file leaves no other way. More than that is a run.
+void Saves::refuse_to_overwrite(int64_t resumed_epoch) const {
   const std::set<int64_t> models = run_.epochs_with_model();
-  const std::set<StepPoint> states = run_.states();
-  return (!models.empty() && *models.rbegin() > epoch) || (!states.empty() && states.rbegin()->epoch > epoch);
+  const std::vector<int64_t> later(models.upper_bound(resumed_epoch), models.end());
+  if (later.empty() || resumed_epoch == facts_.num_epochs) {
+    return;
+  }
+  for (const int64_t epoch : later) {
+    if (epoch <= facts_.num_epochs && is_input(epoch)) {
+      throw InputError("the config takes weights from {}, which training would replace; name another folder in `model`",
+                       run_.model(epoch));
+    }
+  }
+  const auto has_whole_model = [&](int64_t epoch) { return is_whole(run_.model(epoch)); };
+  // A trainer writes the optimizer's file first, so a first model without one is not from an interrupted start.
+  const bool is_run = resumed_epoch > 0
+                          ? later.size() > 1 && std::ranges::count_if(later, has_whole_model) > 1
+                          : later.size() > 1 || later[0] > settings_.every_epochs ||
+                                (!std::filesystem::exists(run_.optimizer(later[0])) && has_whole_model(later[0]));
+  if (is_run) {
+    throw InputError(
+        "{} has models of the epochs {}, but none of them up to num_epochs can be resumed; delete them, or to start "
+        "from "
+        "one, set import_model_train_epoch1 and another folder in `model`",
+        run_.path(), fmt::join(later, ", "));
+  }
+}
+
+bool Saves::is_input(int64_t epoch) const {
+  return std::ranges::any_of(facts_.inputs, [&](const Path& input) {
+    std::error_code missing;
+    return std::filesystem::equivalent(input, run_.model(epoch), missing);
+  });
+}
+
+void Saves::remove_old_optimizer_files(int64_t latest) const {
+  const std::set<int64_t> models = run_.epochs_with_model();
+  const int64_t previous = (latest - 1) / settings_.every_epochs * settings_.every_epochs;
+  for (const int64_t epoch : run_.epochs_with_optimizer()) {
+    if (epoch + 2 <= latest && models.contains(epoch + 2) && (epoch != previous || latest == facts_.num_epochs)) {
+      std::filesystem::remove(run_.optimizer(epoch));
+    }
+  }
 }
 
 void Saves::save_inside_epoch(Learner& learner, const Position& position, double rate) {
@@ -133,7 +202,8 @@ void Saves::save_inside_epoch(Learner& learner, const Position& position, double
   Value::Dict content = joined(
       {header(position, rate), {{"ranks", ranks_.size()}, {"position", position.to_value()}}, learner.local_state()});
   if (ranks_.is_first() || learner.has_own_weights()) {
-    content = joined({content, {{"model", learner.model()}}, learner.optimizer_state(rate)});
+    content = joined(
+        {content, {{"model", learner.model()}}, as_checkpoint_entries(facts_.labels), learner.optimizer_state(rate)});
   }
   write_torch_file(run_.state(point, ranks_.rank()), content);
   ranks_.barrier();
@@ -151,15 +221,10 @@ void Saves::save_epoch(Learner& learner, const Position& position, double rate) 
     write_torch_file(
         run_.optimizer(position.epoch),
         joined({learner.optimizer_state(rate), header(position, rate), {{"position", position.to_value()}}}));
-    write_torch_file(run_.model(position.epoch), joined({{{"model", learner.model()}}, header(position, rate)}));
-    // An optimizer file is deleted two epochs later, unless it is the only one to fall back on in an unfinished run.
-    const int64_t previous = (position.epoch - 1) / settings_.every_epochs * settings_.every_epochs;
-    if (previous != position.epoch - 2 || position.epoch == num_epochs_) {
-      std::filesystem::remove(run_.optimizer(position.epoch - 2));
-    }
-    if (settings_.every_epochs == 2) {
-      std::filesystem::remove(run_.optimizer(previous - 2));
-    }
+    write_torch_file(
+        run_.model(position.epoch),
+        joined({{{"model", learner.model()}}, header(position, rate), as_checkpoint_entries(facts_.labels)}));
+    remove_old_optimizer_files(position.epoch);
     run_.remove_states(position.epoch);
   }
   ranks_.barrier();
@@ -178,6 +243,9 @@ void Saves::clean_up(int64_t epoch, const History& history, const Ranking& ranki
   std::set<int64_t> existing = run_.epochs_with_model();
   existing.erase(existing.upper_bound(epoch), existing.end());
   for (const int64_t old : settings_.cleanup->epochs_to_delete(existing, history, ranking)) {
+    if (is_input(old)) {
+      continue;
+    }
     std::filesystem::remove(run_.optimizer(old));
     std::filesystem::remove(run_.model(old));
     log::detail("deleted {}", run_.model(old));

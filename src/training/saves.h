@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "checkpoint/run_folder.h"
 #include "checkpoint/weights.h"
@@ -37,13 +38,24 @@ struct Resumable {
 // Writes and finds checkpoints and the saves inside epochs. All ranks make the same calls.
 class Saves {
  public:
-  Saves(const SaveSettings& settings, RunFolder run, int64_t num_epochs, const Ranks& ranks)
-      : settings_(settings), run_(std::move(run)), num_epochs_(num_epochs), ranks_(ranks) {}
+  // What the saves have to know of the run.
+  struct Facts {
+    int64_t num_epochs;
+    // False with `reduce_type: param`.
+    bool ranks_share_weights;
+    // Files that the config takes weights from. They are never replaced or deleted.
+    std::vector<Path> inputs;
+    LabelFingerprints labels;
+  };
 
-  // Warns of newer ones that are damaged or incomplete, and deletes the saves that a checkpoint has replaced.
+  Saves(const SaveSettings& settings, RunFolder run, Facts facts, const Ranks& ranks)
+      : settings_(settings), run_(std::move(run)), facts_(std::move(facts)), ranks_(ranks) {}
+
+  // The latest epoch with a save to go on from, damaged or not; 0 without one.
+  int64_t latest_epoch() const;
+  // Warns of newer ones that are damaged or incomplete, and deletes what a kill has left behind. It is an InputError if
+  // going on from there would throw whole saves away.
   std::optional<Resumable> find_newest();
-
-  bool has_any_after(int64_t epoch) const;
 
   void save_inside_epoch(Learner& learner, const Position& position, double rate);
   void save_epoch(Learner& learner, const Position& position, double rate);
@@ -51,16 +63,21 @@ class Saves {
   bool covers(const Position& position) const { return saved_step_ == position.step; }
   void start_at(int64_t step) { saved_step_ = step; }
 
+  // For the first rank. A file goes once the checkpoint of two epochs later is there, unless it is the only one to fall
+  // back on in an unfinished run.
+  void remove_old_optimizer_files(int64_t latest) const;
   // Deletes old checkpoints. Models after `epoch` were passed over on resuming, so they do not count as the latest.
   void clean_up(int64_t epoch, const History& history, const Ranking& ranking) const;
 
  private:
   Resumable read_epoch(int64_t epoch) const;
   Resumable read_state(StepPoint point) const;
+  void refuse_to_overwrite(int64_t resumed_epoch) const;
+  bool is_input(int64_t epoch) const;
 
   const SaveSettings& settings_;
   RunFolder run_;
-  int64_t num_epochs_;
+  Facts facts_;
   const Ranks& ranks_;
   int64_t saved_step_ = -1;
   // Kept beside the next one, in case that is damaged.

@@ -32,21 +32,25 @@ void StepMonitor::flush() {
   if (const std::optional<Failure> failure = attempt([&] { outcome = pending->outcome(); })) {
     reporter_.fail(*failure, training_activity(), step.batch, step.pass);
   }
-  Scores losses = experiment_.scoring.mean_losses(experiment_.network().losses(), outcome.sums, outcome.counts);
+  Scores losses =
+      experiment_.scoring.mean_losses(experiment_.network().losses(), outcome.sums, outcome.counts, outcome.too_short);
   const bool logs_norm = settings_.log_grad_norm && step.updates;
   if (logs_norm) {
     losses[kGradientNorm] = outcome.gradient_norm;
   }
-  const Value line = Value::Dict{{"event", "step"},
-                                 {"epoch", step.pass.epoch},
-                                 {"step", step.pass.step},
-                                 {"learning_rate", step.rate},
-                                 {"losses", Value::dict_of(losses)},
-                                 {"grad_norm", outcome.gradient_norm},
-                                 {"updated", step.updates},
-                                 {"num_seqs", pending->sequences},
-                                 {"frames", pending->frames},
-                                 {"seconds", pending->seconds}};
+  Value line = Value::Dict{{"event", "step"},
+                           {"epoch", step.pass.epoch},
+                           {"step", step.pass.step},
+                           {"learning_rate", step.rate},
+                           {"losses", Value::dict_of(losses)},
+                           {"grad_norm", outcome.gradient_norm},
+                           {"updated", step.updates},
+                           {"num_seqs", pending->sequences},
+                           {"frames", pending->frames},
+                           {"seconds", pending->seconds}};
+  if (pending->audio_seconds > 0) {
+    line.set("audio_seconds", pending->audio_seconds);
+  }
   reporter_.note_step(line);
   if (outcome.failed) {
     fail_not_finite(step, outcome);
@@ -57,7 +61,9 @@ void StepMonitor::flush() {
   }
 
   for (size_t i = 0; i < outcome.sums.size(); ++i) {
-    add_to_totals(experiment_.network().losses()[i].name, outcome.sums[i], outcome.counts[i]);
+    const std::string& name = experiment_.network().losses()[i].name;
+    add_to_totals(name, outcome.sums[i], outcome.counts[i]);
+    position_.too_short[name] += outcome.too_short[i];
   }
   // With loss scaling, an overflow now and then only means a skipped update.
   if (logs_norm && (std::isfinite(outcome.gradient_norm) || experiment_.device.compute_type != at::kHalf)) {
@@ -65,6 +71,7 @@ void StepMonitor::flush() {
   }
   ++position_.steps_in_epoch;
   position_.frames += pending->frames;
+  position_.audio_seconds += pending->audio_seconds;
 }
 
 void StepMonitor::add_to_totals(const std::string& name, double sum, double count) {
@@ -97,13 +104,14 @@ void StepMonitor::fail_not_finite(const Step& step, const StepOutcome& outcome) 
 }
 
 Scores StepMonitor::epoch_losses() const {
-  std::vector<double> sums, counts;
+  std::vector<double> sums, counts, too_short;
   for (const LossInfo& loss : experiment_.network().losses()) {
     const auto found = position_.totals.find(loss.name);
     sums.push_back(found == position_.totals.end() ? 0 : found->second.first);
     counts.push_back(found == position_.totals.end() ? 0 : found->second.second);
+    too_short.push_back(position_.too_short.contains(loss.name) ? position_.too_short.at(loss.name) : 0);
   }
-  Scores losses = experiment_.scoring.mean_losses(experiment_.network().losses(), sums, counts);
+  Scores losses = experiment_.scoring.mean_losses(experiment_.network().losses(), sums, counts, too_short);
   if (const auto norm = position_.totals.find(kGradientNorm); norm != position_.totals.end()) {
     losses[kGradientNorm] = norm->second.first / norm->second.second;
   }

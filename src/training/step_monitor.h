@@ -27,6 +27,7 @@ class StepMonitor {
     Learner::DeferredOutcome outcome;
     // Of all ranks together.
     int64_t sequences = 0, frames = 0;
+    double audio_seconds = 0;
     double seconds = 0;
   };
 

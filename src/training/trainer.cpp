@@ -5,12 +5,15 @@
 
 #include "base/located.h"
 #include "base/log.h"
+#include "base/notice.h"
 #include "base/version.h"
 #include "data/loader.h"
 #include "diagnostics/profiler.h"
 #include "inference/evaluation.h"
 #include "runtime/parameters.h"
+#include "training/data_changes.h"
 #include "training/step_monitor.h"
+#include "training/waiting_notice.h"
 
 namespace rtrain {
 namespace {
@@ -18,6 +21,30 @@ namespace {
 int64_t frames_in(const Batch& batch) {
   const auto column = batch.columns.contains("data") ? batch.columns.find("data") : batch.columns.begin();
   return column == batch.columns.end() ? 0 : column->second.values.length();
+}
+
+// After so many steps in a row at the rate 0 the warning comes, without waiting for the end of a long epoch.
+constexpr int64_t kStepsAtRateZero = 100;
+
+// For ranks but the first, which shows all.
+void show_from(log::Level level, int64_t rank) {
+  if (rank > 0) {
+    log::set_terminal_level(level);
+  }
+}
+
+Saves::Facts facts_for_saves(const Experiment& experiment, const TrainingSettings& settings) {
+  Saves::Facts facts{.num_epochs = settings.num_epochs,
+                     .ranks_share_weights = !settings.learner.distributed.parameter_sync_steps,
+                     .inputs = {},
+                     .labels = model_labels(experiment)};
+  for (const Preload& preload : experiment.preloads) {
+    facts.inputs.push_back(preload.file);
+  }
+  if (settings.import_model) {
+    facts.inputs.push_back(*settings.import_model);
+  }
+  return facts;
 }
 
 // The loop over epochs and steps. A batch goes from the Loader to the Learner, and its numbers to the StepMonitor.
@@ -30,7 +57,7 @@ class Trainer {
         ranks_(ranks),
         since_launch_(since_launch),
         reporter_(experiment, ranks.rank()),
-        saves_(settings.saves, *experiment.run.folder, settings.num_epochs, ranks),
+        saves_(settings.saves, *experiment.run.folder, facts_for_saves(experiment, settings), ranks),
         profiler_(profile ? std::make_unique<Profiler>(experiment.model().device()) : nullptr) {}
 
   void run() {
@@ -57,7 +84,7 @@ class Trainer {
   struct Agreement {
     bool has_batch, stop, save;
     int64_t sequences, frames;
-    double progress;
+    double audio_seconds, progress;
   };
 
   // A rank's batch for the next step, with the ranks' agreement on that step under way.
@@ -68,15 +95,24 @@ class Trainer {
     Ranks::PendingNumbers sums;
   };
 
-  // Says whether there is anything left to do.
+  // Says whether there is anything left to do. If the run is done already, it changes no file.
   bool start() {
+    if (is_past_last_epoch()) {
+      return false;
+    }
     const std::optional<Resumable> resumed = saves_.find_newest();
     const bool after_epoch = resumed && !resumed->inside_epoch;
-    if (after_epoch && resumed->position.epoch == settings_.num_epochs && saves_.has_any_after(settings_.num_epochs)) {
-      return false;  // Under a lowered num_epochs, the record of the later epochs stays as it is.
+    journal_.emplace(experiment_, ranks_, resumed);
+    if (after_epoch && resumed->position.epoch == settings_.num_epochs && !journal_->lacks_resumed_epoch()) {
+      return false;
     }
+    show_from(log::Level::error, ranks_.rank());
     load_parameters(resumed);
-    journal_.emplace(experiment_, settings_.journal, ranks_, resumed);
+    if (resumed) {
+      compare_data(position_, experiment_, {ranks_.rank(), ranks_.size()}, resumed->inside_epoch);
+    }
+    show_from(log::Level::warning, ranks_.rank());
+    journal_->open(settings_.journal);
     monitor_.emplace(experiment_, settings_.journal, ranks_, reporter_, *journal_, position_);
     saves_.start_at(position_.step);
     if (journal_->lacks_resumed_epoch()) {
@@ -84,10 +120,31 @@ class Trainer {
       score_epoch();
     }
     if (after_epoch) {
+      if (ranks_.is_first()) {
+        saves_.remove_old_optimizer_files(position_.epoch);
+      }
       saves_.clean_up(position_.epoch, journal_->history(), experiment_.scoring.ranking);
       position_ = {.epoch = position_.epoch + 1, .step = position_.step};
     }
     return position_.epoch <= settings_.num_epochs;
+  }
+
+  // Under a lowered num_epochs, the saves and the record of the later epochs stay as they are.
+  bool is_past_last_epoch() const {
+    const int64_t latest = saves_.latest_epoch();
+    if (latest <= settings_.num_epochs) {
+      return false;
+    }
+    if (const Path last = experiment_.run.folder->model(settings_.num_epochs); !std::filesystem::exists(last)) {
+      throw experiment_.config.root().error(
+          "num_epochs",
+          "the run has reached epoch {} and has no {}; raise num_epochs, or name another folder in `model`", latest,
+          last);
+    }
+    log::info(
+        "the run has reached epoch {}, and the other commands take its last checkpoint unless --epoch says otherwise",
+        latest);
+    return true;
   }
 
   void load_parameters(const std::optional<Resumable>& resumed) {
@@ -104,6 +161,9 @@ class Trainer {
     learner_.emplace(experiment_.model(), settings_.learner, ranks_, std::move(saved));
     if (!resumed) {
       position_.step = source != nullptr ? source->number("step") : 0;
+      if (source != nullptr) {
+        log::info("imported {}; global_train_step goes on from {}", source->model().description, position_.step);
+      }
       return;
     }
     position_ = resumed->position;
@@ -131,6 +191,7 @@ class Trainer {
                    experiment_.rng("data"),
                    position_.cursor,
                    experiment_.loading.threads});
+    record_data(position_, experiment_, loader);
     Progress progress(fmt::format("epoch {}/{}", position_.epoch, settings_.num_epochs), ranks_.is_first());
     std::optional<Upcoming> upcoming;
     while (true) {
@@ -151,16 +212,19 @@ class Trainer {
       }
       take_step(current.batch ? std::move(*current.batch) : Batch{}, agreed);
       if (progress.is_due()) {
-        progress.show(
-            agreed.progress,
-            fmt::format("step {}, {}, {:.0f} frames/s", position_.step, describe_scores(monitor_->epoch_losses()),
-                        double(position_.frames) / (position_.seconds + since_count_.seconds())));
+        progress.show(agreed.progress,
+                      fmt::format("step {}, {}, {}", position_.step, describe_scores(monitor_->epoch_losses()),
+                                  describe_speed(double(position_.frames), position_.audio_seconds,
+                                                 position_.seconds + since_count_.seconds())));
       }
     }
     monitor_->flush();
     if (position_.steps_in_epoch > 0 && position_.steps_since_update == position_.steps_in_epoch) {
       log::warning("epoch {} changed no weight: accum_grad_multiple_step is more than its {} steps", position_.epoch,
                    position_.steps_in_epoch);
+    }
+    if (position_.steps_in_epoch > 0 && steps_at_rate_zero_ >= position_.steps_in_epoch) {
+      warn_of_rate_zero();
     }
     learner_->end_epoch();
     position_.steps_since_update = 0;
@@ -182,9 +246,9 @@ class Trainer {
     const std::optional<Batch>& batch = next.batch;
     const bool save_by_time =
         settings_.saves.every_minutes > 0 && since_save_.seconds() >= 60 * settings_.saves.every_minutes;
-    next.sums = ranks_.start_all_reduce(
-        std::vector<double>{batch ? double(batch->size()) : 0, batch ? double(frames_in(*batch)) : 0,
-                            batch ? batch->progress : 1, double(wants_to_stop()), double(save_by_time)});
+    next.sums = ranks_.start_all_reduce(std::vector<double>{
+        batch ? double(batch->size()) : 0, batch ? double(frames_in(*batch)) : 0, batch ? batch->progress : 1,
+        double(wants_to_stop()), double(save_by_time), batch ? batch->audio_seconds : 0});
     return next;
   }
 
@@ -201,6 +265,7 @@ class Trainer {
             .save = sums[4] > 0 || save_by_steps,
             .sequences = int64_t(sums[0]),
             .frames = int64_t(sums[1]),
+            .audio_seconds = sums[5],
             .progress = sums[2] / double(ranks_.size())};
   }
 
@@ -214,12 +279,17 @@ class Trainer {
     const StepSchedule::Point point{position_.epoch, agreed.progress, settings_.num_epochs, position_.step,
                                     epoch_rate_};
     step_rate_ = settings_.schedule.rate_at(point);
+    steps_at_rate_zero_ = step_rate_ == 0 ? steps_at_rate_zero_ + 1 : 0;
+    if (steps_at_rate_zero_ == kStepsAtRateZero) {
+      warn_of_rate_zero();
+    }
     const bool updates = double(position_.steps_since_update + 1) >= settings_.schedule.accumulation_at(point);
     StepMonitor::PendingStep next{
         .step = {std::move(batch), pass(), step_rate_, updates, experiment_.loading.train.split_on_oom},
         .outcome = nullptr,
         .sequences = agreed.sequences,
-        .frames = agreed.frames};
+        .frames = agreed.frames,
+        .audio_seconds = agreed.audio_seconds};
 
     reporter_.note_batch(training_activity(), next.step.batch, next.step.pass);
     std::optional<Failure> failure;
@@ -240,6 +310,22 @@ class Trainer {
     }
   }
 
+  void warn_of_rate_zero() const {
+    if (!ranks_.is_first()) {
+      return;
+    }
+    const Options& root = experiment_.config.root();
+    const bool by_schedule = epoch_rate_ > 0;
+    const char* key = by_schedule                   ? "dynamic_learning_rate"
+                      : root.find("learning_rates") ? "learning_rates"
+                                                    : "learning_rate";
+    warn_once(
+        "zero_learning_rate", "{}: the rate stays at 0, so the steps change no weight{}", root.where(key),
+        by_schedule && settings_.import_model
+            ? "; global_train_step has gone on from the imported model's, which it would not with preload_from_files"
+            : "");
+  }
+
   void score_epoch() {
     Scores scores;
     const auto add = [&](const std::string& prefix, const Scores& values) {
@@ -248,7 +334,7 @@ class Trainer {
       }
     };
     add("train_loss_", monitor_->epoch_losses());
-    Value::Dict samples;
+    Value::Dict samples, counts;
     for (const std::string& name : experiment_.scoring.datasets) {
       std::optional<Evaluation> result;
       learner_->with_averaged_weights([&] {
@@ -260,20 +346,23 @@ class Trainer {
       }
       add(name + "_loss_", result->losses);
       add(name + "_", result->metrics);
+      counts.emplace_back(name, result->counts);
       if (!result->samples.empty()) {
         samples.emplace_back(name, result->samples);
       }
     }
     if (const std::string& measure = experiment_.scoring.ranking.measure;
-        !measure.empty() && !scores.contains(measure)) {
-      log::warning("there is no score named {}; {} stands in for it", measure,
-                   experiment_.scoring.ranking.main_score(scores));
+        !measure.empty() && !scores.contains(measure) && ranks_.is_first()) {
+      warn_once("no_effect", "{}: there is no score named {}; {} stands in for it",
+                experiment_.config.root().where("learning_rate_control_error_measure"), measure,
+                experiment_.scoring.ranking.main_score(scores));
     }
-    journal_->add_epoch(position_, epoch_rate_, scores, samples);
-    log::info("epoch {}/{}: {}; {} steps in {}, {:.0f} frames/s, rate {:.3g}, peak memory {} MB", position_.epoch,
+    journal_->add_epoch(position_, epoch_rate_, scores, samples, counts);
+    log::info("epoch {}/{}: {}; {} steps in {}, {}, rate {:.3g}, peak memory {} MB", position_.epoch,
               settings_.num_epochs, describe_scores(scores), position_.steps_in_epoch,
-              format_duration(position_.seconds), double(position_.frames) / std::max(position_.seconds, 1e-9),
-              step_rate_, experiment_.model().device().peak_bytes() >> 20);
+              format_duration(position_.seconds),
+              describe_speed(double(position_.frames), position_.audio_seconds, position_.seconds), step_rate_,
+              experiment_.model().device().peak_bytes() >> 20);
     saves_.clean_up(position_.epoch, journal_->history(), experiment_.scoring.ranking);
   }
 
@@ -301,7 +390,7 @@ class Trainer {
     log::info("stopped {} at step {} of epoch {}; run the same command to go on",
               signalled ? "on a signal" : "for the time limit", position_.step, position_.epoch);
     ranks_.leave();
-    throw Exit{128 + signal};
+    throw Exit{stop_status(signal)};
   }
 
   void measure(const std::string& name, const std::function<void()>& work) {
@@ -332,6 +421,7 @@ class Trainer {
 
   Position position_;
   double epoch_rate_ = 0, step_rate_ = 0;
+  int64_t steps_at_rate_zero_ = 0;
   // `since_count_` is the time that Position::seconds does not have yet.
   Stopwatch since_count_, since_step_, since_save_;
 };
@@ -345,11 +435,18 @@ void train(Experiment& experiment, const TrainingSettings& settings, const RankP
     throw experiment.config.root().error("model",
                                          "training needs a prefix for its checkpoints, such as runs/first/epoch");
   }
-  experiment.run.folder->require_no_other_run();
+  experiment.run.folder->require_no_foreign_files();
   const Path folder = experiment.run.folder->path();
   const std::unique_ptr<RunLock> lock = place.rank == 0 ? std::make_unique<RunLock>(folder) : nullptr;
+  if (const Options& root = experiment.config.root(); place.size == 1 && root.find("torch_distributed")) {
+    warn_once("no_effect", "{}: has no effect on a single rank; --nproc starts more", root.where("torch_distributed"));
+  }
+  show_from(log::Level::info, place.rank);
+  std::optional<WaitingNotice> waiting(place);
   const Ranks ranks(place, experiment.model().device().get());
   ranks.barrier();
+  waiting.reset();
+  show_from(log::Level::warning, place.rank);
   log::copy_to_file(folder / (place.rank == 0 ? "train.log" : fmt::format("train.rank-{}.log", place.rank)));
   catch_stop_signals();
   Trainer(experiment, settings, ranks, since_launch, profile).run();

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "training/idle_options.h"
+
 namespace rtrain {
 
 TrainingSettings TrainingSettings::read(const Options& root) {
@@ -30,6 +32,8 @@ void check_trainable(Experiment& experiment, const TrainingSettings& settings) {
   for (const std::string& name : experiment.scoring.datasets) {
     experiment.require_keys(experiment.evaluation_plan(), experiment.catalog.get(name).schema(), name);
   }
+  experiment.require_known_measure();
+  warn_of_idle_options(root, settings);
 }
 
 }  // namespace rtrain

@@ -25,7 +25,8 @@ struct TrainingSettings {
   JournalSettings journal;
 };
 
-// Refuses a config that lacks something for training, or whose datasets do not fit the network.
+// Refuses a config that lacks something for training, or whose datasets do not fit the network. Warns of options
+// that have no effect.
 void check_trainable(Experiment& experiment, const TrainingSettings& settings);
 
 }  // namespace rtrain

@@ -303,14 +303,24 @@ def test_a_run_goes_on_with_another_number_of_ranks_after_an_epoch(project):
     assert_alike(project, "run", "alone")
 
 
-def test_another_number_of_ranks_repeats_a_half_done_epoch_and_says_why(project, start):
+def test_another_number_of_ranks_repeats_a_half_done_epoch_once_its_saves_are_deleted(project, start):
     project.write("train.txt", sentences(400, seed=1))
     launcher = await_steps(project, start("--nproc", 2, sets=["max_seqs=1"]))
     launcher.terminate()
     launcher.communicate(timeout=60)
-    stderr = train(project, 3, "max_seqs=50").stderr
-    assert stderr.count("is from 2 ranks, not 3") == 1
+    for file in (project / "run").glob("*.state"):
+        file.unlink()
+    train(project, 3, "max_seqs=50")
     assert [step["num_seqs"] for step in project.events("step")] == [150, 150, 100] * 2
+
+
+def test_a_rank_says_that_it_waits_for_one_that_never_starts_and_can_be_stopped(start):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    alone = start(env={"WORLD_SIZE": "2", "RANK": "0", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)})
+    assert any("rank 0 of 2 is waiting for the other ranks" in line for line in alone.stderr)
+    alone.terminate()
+    assert alone.wait(timeout=60) == 143
 
 
 def test_slurm_tasks_train_like_local_ranks(project, start):

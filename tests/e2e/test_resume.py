@@ -44,6 +44,23 @@ num_epochs: 3
 model: run/epoch
 """
 
+TOO_SHORT = """
+train:
+  class: StaticDataset
+  output_dim: {classes: [2, 1]}
+  data: [{data: [[1.0]], classes: [0, 1, 0]}, {data: [[1.0], [2.0]], classes: [1]}]
+network:
+  logits: {class: linear, from: data, out_dim: 3}
+losses:
+  ctc: {class: ctc, from: logits, target: classes}
+optimizer: sgd
+batch_size: 100
+max_seqs: 1
+save_interval_steps: 1
+num_epochs: 1
+model: run/epoch
+"""
+
 
 def unbroken(project, *sets):
     project.train(*sets, "model=unbroken/epoch")
@@ -91,6 +108,10 @@ def test_sigkill_changes_no_bit_with_augmentation_and_two_threads(project):
     project.train("model=unbroken/epoch", "loader_threads=0", env=threads)
     assert kill_repeatedly(project, "save_interval_steps=1", env=threads) > 0
     assert project.outcome() == project.outcome("unbroken")
+    seconds = sum(step["audio_seconds"] for step in project.events("step") if step["epoch"] == 1)
+    assert project.events("epoch")[0]["audio_seconds"] == pytest.approx(seconds)
+    assert 24 * 1500 / 8000 < seconds < 24 * 3000 / 8000
+    assert " h of audio/h, rate" in (project / "run/train.log").read_text()
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
@@ -212,3 +233,13 @@ def test_a_resume_says_how_to_change_the_learning_rate(project):
 def test_lion_does_not_go_on_from_adams_state(project):
     project.train("num_epochs=1")
     assert "another optimizer" in project.train("optimizer=lion").stderr
+
+
+def test_the_share_of_sequences_too_short_for_ctc_is_summed_over_a_resumed_epoch(project):
+    project.write("config.yaml", TOO_SHORT.replace("classes: [1]}]", "classes: [7]}]"))
+    project.train(status=1)
+    project.write("config.yaml", TOO_SHORT)
+    assert "at step 1" in project.train().stderr
+    scores = project.events("epoch")[0]["scores"]
+    assert scores["train_loss_ctc:too_short"] == pytest.approx(3 / 4)
+    assert scores["train_loss_ctc:long_enough"] == pytest.approx(4 * scores["train_loss_ctc"])

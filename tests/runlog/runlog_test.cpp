@@ -10,6 +10,14 @@ namespace rtrain {
 
 using Catch::Matchers::ContainsSubstring;
 
+TEST_CASE("the best epoch is chosen by one score, which is not a detail of another") {
+  CHECK(Ranking{}.main_score({{"train_loss_grad_norm:p2", 1}, {"train_loss_mse", 1}}) == "train_loss_mse");
+  const History history{{1, {1.0, {{"train_loss_ce", 0.1}}, {}}},
+                        {2, {1.0, {{"dev_loss_ce", 3}, {"train_loss_ce", 0.1}}, {}}},
+                        {3, {1.0, {{"dev_loss_ce", 2}, {"train_loss_ce", 0.1}}, {}}}};
+  CHECK(Ranking{}.best_first(history, {1, 2, 3}) == std::vector<int64_t>{3, 2});
+}
+
 TEST_CASE("the metrics log drops what a kill or a power cut left at its end") {
   const test::ScratchFolder folder;
   const Path file = folder.write("metrics.jsonl", std::string("{\"step\":0}\n{\"step\":1}\n\0\0\n{\"st", 29));
