@@ -7,7 +7,6 @@
 #include <span>
 
 #include "ops/packed_matrix.h"
-#include "ops/paths.h"
 
 namespace rtrain {
 
@@ -74,7 +73,6 @@ at::Tensor Parameter::cast_elements(at::ScalarType type) const {
   Copies& current = current_copies();
   if (!current.cast_elements.defined() || current.cast_elements.scalar_type() != type) {
     current.cast_elements = value.detach().to(type);
-    current.cast.reset();
   }
   return current.cast_elements;
 }
@@ -83,22 +81,14 @@ at::Tensor Parameter::cast(at::ScalarType type) const {
   if (value.scalar_type() == type || value.scalar_type() != at::kFloat) {
     return value.to(type);
   }
-  at::Tensor elements = cast_elements(type);
-  if (!ops::needs_gradient({value})) {
-    return elements;
-  }
-  if (!copies.cast.defined()) {
-    copies.cast = ops::as_cast_of(value, elements);
-  }
-  return copies.cast;
+  // Only the elements are kept, since a node of autograd serves one backward pass.
+  return ops::as_cast_of(value, cast_elements(type));
 }
 
 at::Tensor Parameter::kept_cast() const { return current_copies().cast_elements; }
 
 void Parameter::keep_only_cast() const {
   copies.version = value._version();
-  // Autograd runs newer nodes first. One from an earlier step would change the order in which it adds gradients.
-  copies.cast.reset();
   copies.packed.reset();
 }
 

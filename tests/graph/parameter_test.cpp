@@ -108,7 +108,11 @@ TEST_CASE("a parameter's copies are made once for each change of its values") {
   };
   const at::Tensor first = weight.cast(at::kBFloat16);
   CHECK(first.requires_grad());
-  CHECK(weight.cast(at::kBFloat16).is_same(first));
+  CHECK(weight.cast(at::kBFloat16).const_data_ptr() == first.const_data_ptr());
+  // As when gradients are accumulated.
+  weight.cast(at::kBFloat16).sum().backward();
+  weight.cast(at::kBFloat16).sum().backward();
+  CHECK(weight.value.grad().equal(at::ones({3, 2}) * 2));
   CHECK(scored().packed == scored().packed);
   CHECK((scored().packed != nullptr) == !plain);
 

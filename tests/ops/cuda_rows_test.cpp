@@ -19,6 +19,7 @@
 #include "ops/linear.h"
 #include "ops/norm.h"
 #include "ops/paths.h"
+#include "ops/product.h"
 #include "support/cuda_device.h"
 
 namespace rtrain::test {
@@ -88,13 +89,12 @@ TEST_CASE("the CUDA kernels for norms match their twins", "[cuda]") {
                      1, {kernels::NormTask::kName, kernels::NormBackwardTask::kName});
 }
 
-TEST_CASE("a norm on a GPU takes more rows than its grid has, and any width", "[cuda]") {
+TEST_CASE("a norm on a GPU takes any width", "[cuda]") {
   const at::Device device = cuda_device();
   seed_torch(2);
   const int64_t width = GENERATE(kernels::NormTiles::kMostColumns, kernels::NormTiles::kMostColumns + 1);
-  const int64_t rows = kernels::NormTiles::kMostThreads / kernels::NormTiles::kMostWidth + 1;
   const Operation operation = [](const Tensors& x) { return ops::layer_norm(x[0], x[1], {}, 1e-6); };
-  const Tensors inputs = {normal({rows, width}), normal({width})};
+  const Tensors inputs = {normal({3, width}), normal({width})};
   const Tensors found = result_and_gradients(operation, {inputs[0].to(device), inputs[1].to(device)});
   const Tensors expected = result_and_gradients(operation, inputs);
   for (size_t i = 0; i < found.size(); ++i) {
@@ -119,6 +119,32 @@ TEST_CASE("the CUDA kernels for a linear layer, its residual and the next norm m
       2,
       {kernels::NormTask::kName,
        used == Used::sum ? kernels::MaskedSumsTask::kName : kernels::NormBackwardTask::kName});
+}
+
+TEST_CASE("threads come back for more rows when a grid is at its largest", "[cuda]") {
+  const at::Device device = cuda_device();
+  seed_torch(5);
+  using kernels::Tiles;
+  constexpr int64_t kRows = Tiles::kMostBlocks * Tiles::kThreads * Tiles::kRowsAtOnce + 3;
+  const Operation operation = [](const Tensors& x) {
+    return ops::rms_norm(ops::linear(x[0], {x[1], x[2]}, {.dropout = {0.3, false, 1}}), x[3], {}, 1);
+  };
+  const Tensors inputs = {normal({kRows, 1}), normal({1, 1}), normal({1}), normal({1})};
+  const Tensors found = result_and_gradients(
+      operation, {inputs[0].to(device), inputs[1].to(device), inputs[2].to(device), inputs[3].to(device)});
+  const Tensors expected = result_and_gradients(operation, inputs);
+  for (size_t i = 0; i < found.size(); ++i) {
+    CHECK(relative_error(found[i], expected[i]) < 1e-3);
+  }
+}
+
+TEST_CASE("a GPU sums products of 16-bit factors in float32", "[cuda]") {
+  const at::Device device = cuda_device();
+  const at::Tensor ones = at::ones({1, 257}, at::kBFloat16).to(device);
+  const at::Tensor sum = ones.new_empty({1, 1}, at::kFloat);
+  ops::write_product(sum, ones, ones.t());
+  ops::add_product(sum, ones, ones.t());
+  CHECK(sum.item<float>() == 514);
 }
 
 TEST_CASE("a linear layer on a GPU gives its float32 weights their gradients", "[cuda]") {
