@@ -59,7 +59,7 @@ at::Tensor real_keys(const Layout& keys) {
 
 // [sequences or 1, 1, queries, 1]
 at::Tensor query_positions(const PlainTile& tile) {
-  const at::Tensor positions = padded_positions(tile.queries, tile.first_query.value_or(0)).view({1, 1, -1, 1});
+  at::Tensor positions = padded_positions(tile.queries, tile.first_query.value_or(0)).view({1, 1, -1, 1});
   if (tile.first_query || &tile.queries == &tile.keys) {
     return positions;
   }
