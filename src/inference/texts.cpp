@@ -21,14 +21,14 @@ bool holds_unknown(std::span<const int32_t> labels, const Vocabulary& vocabulary
 // A mark of one character may stand inside a word; a longer one counts only as a word of its own.
 std::string with_marks_replaced(std::string_view text, std::string_view mark) {
   std::string result;
-  const char* copied = text.data();
+  auto copied = text.begin();
   for (const std::string_view token : count_code_points(mark) == 1 ? split_code_points(text) : split_words(text)) {
     if (token == mark) {
-      result.append(copied, token.data()).append(kLostWord);
-      copied = token.data() + token.size();
+      result.append(copied, token.begin()).append(kLostWord);
+      copied = token.end();
     }
   }
-  return result.append(copied, text.data() + text.size());
+  return result.append(copied, text.end());
 }
 
 }  // namespace

@@ -105,7 +105,11 @@ def test_tied_embeddings_are_compared_by_their_labels(project):
 @pytest.mark.parametrize(
     ("sets", "shadow", "key"),
     [
-        ([CONFORMER, "network.model.conv_norm=rms_norm"], "network.model.encoder_layer.conv_norm=layer_norm", "conv_norm"),
+        (
+            [CONFORMER, "network.model.conv_norm=rms_norm"],
+            "network.model.encoder_layer.conv_norm=layer_norm",
+            "model.conv_norm",
+        ),
         ([CONFORMER, "network.model.ff_dim=4"], "network.model.encoder_layer.ff.ff_dim=6", "model.ff_dim"),
         (
             [DECODER, "network.model={encoder: data, num_heads: 2, layer: {self_att: {num_heads: 4}}}"],

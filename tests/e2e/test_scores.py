@@ -178,5 +178,5 @@ def test_wrong_input_outside_training_is_an_error_without_a_report(project):
 
 def test_a_greedy_search_refuses_nan(project):
     write_frames(project, ([0, 1], [0, 1]))
-    sets = ["network.logged={class: log, from: lowered}", "network.lowered={class: combine, from: [data, 1], kind: sub}"]
+    sets = ["network.logged={class: log, from: less}", "network.less={class: combine, from: [data, 1], kind: sub}"]
     assert "nan" in project.run("eval", "config.yaml", sets=[*sets, "network.best.from=logged"], status=1).stderr
