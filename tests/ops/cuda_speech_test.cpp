@@ -259,7 +259,9 @@ TEST_CASE("the front end, subsampling, pooling, the LSTM and CTC never wait for 
   step();
   const DeviceLog log;
   step();
-  CHECK(log.lines("wait") == std::vector<std::string>{});
+  const std::vector<std::string> waits = log.lines("wait");
+  CAPTURE(waits);
+  CHECK(waits.empty());
   CHECK(filter.grad().cpu().abs().sum().item<float>() > 0);
 }
 
