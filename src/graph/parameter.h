@@ -78,8 +78,6 @@ struct Parameter {
     const void* elements = nullptr;
     int64_t version = 0;
     at::Tensor cast_elements{};
-    // Shares the elements above, and passes its gradient on.
-    at::Tensor cast{};
     std::shared_ptr<const ops::PackedMatrix> packed{};
   };
   Copies& current_copies() const;

@@ -1,7 +1,6 @@
 #include "ops/paths.h"
 
 #include <ATen/core/grad_mode.h>
-#include <ATen/ops/empty.h>
 #include <c10/util/accumulate.h>
 
 #include <algorithm>
@@ -87,16 +86,6 @@ at::Tensor with_rows_of(const at::Tensor& x, const at::Tensor& rows) {
     sizes.back() = rows.size(1);
   }
   return rows.view(sizes);
-}
-
-at::Tensor gradient_like(const at::Tensor& parameter, c10::ArrayRef<float> sums) {
-  if (!parameter.defined()) {
-    return {};
-  }
-  TORCH_INTERNAL_ASSERT(parameter.numel() == std::ssize(sums));
-  const at::Tensor gradient = at::empty(parameter.sizes(), at::kFloat);
-  std::ranges::copy(sums, gradient.mutable_data_ptr<float>());
-  return gradient.to(parameter.scalar_type());
 }
 
 at::Tensor at_least_float32(const at::Tensor& x) {

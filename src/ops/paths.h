@@ -38,9 +38,6 @@ at::Tensor as_rows(const at::Tensor& x);
 // Undoes as_rows: `rows` with the leading sizes of x.
 at::Tensor with_rows_of(const at::Tensor& x, const at::Tensor& rows);
 
-// Sums from a kernel as a new tensor with the shape and type of `parameter`; undefined if that is.
-at::Tensor gradient_like(const at::Tensor& parameter, c10::ArrayRef<float> sums);
-
 // A bfloat16 or float16 tensor as float32; any other as it is.
 at::Tensor at_least_float32(const at::Tensor& x);
 
