@@ -3,7 +3,7 @@
 from collections import Counter
 
 import pytest
-from conftest import ON_STAND_IN, sentences
+from conftest import ON_STAND_IN, WORDS, Project, sentences
 
 pytestmark = [pytest.mark.device, pytest.mark.skipif(not ON_STAND_IN, reason="only the stand-in logs its launches")]
 
@@ -44,8 +44,20 @@ def events_of_run(project, steps, sets):
 
 def events_of_step(project, *sets):
     """Of the third step, without what a run does only once."""
-    project.write("config.yaml", MODEL)
     return events_of_run(project, 3, sets) - events_of_run(project, 2, sets)
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("budgets"))
+    project.write("vocab.txt", "\n".join(WORDS) + "\n")
+    project.write("config.yaml", MODEL)
+    return project
+
+
+@pytest.fixture(scope="module")
+def step(model):
+    return events_of_step(model)
 
 
 def of_kind(wanted, events):
@@ -53,14 +65,13 @@ def of_kind(wanted, events):
 
 
 @pytest.mark.parametrize(("layer", "budget"), [("encoder", 32), ("decoder", 54), ("conformer", 95)])
-def test_one_more_layer_keeps_to_its_launches(project, layer, budget):
-    launches = of_kind("launch", events_of_step(project, f"vars.{layer}_layers=3") - events_of_step(project))
+def test_one_more_layer_keeps_to_its_launches(model, step, layer, budget):
+    launches = of_kind("launch", events_of_step(model, f"vars.{layer}_layers=3") - step)
     print(f"\n{layer}: {sum(launches.values())} launches", *(f"{n:4} {name}" for name, n in launches.items()), sep="\n")
     assert any(name.startswith("rtrain::") for name in launches)
     assert sum(launches.values()) <= budget
 
 
-def test_a_step_with_ctc_and_cross_entropy_never_waits(project):
-    events = events_of_step(project)
-    assert of_kind("launch", events)
-    assert of_kind("wait", events) == {}
+def test_a_step_with_ctc_and_cross_entropy_never_waits(step):
+    assert of_kind("launch", step)
+    assert of_kind("wait", step) == {}
