@@ -22,9 +22,11 @@ endfunction()
 rtrain_find(indicators indicators/progress_bar.hpp)
 rtrain_find(rapidjson rapidjson/reader.h)
 rtrain_find(utfcpp utf8.h)
+rtrain_find(pcre2 pcre2.h pcre2-8)
 rtrain_find(sentencepiece sentencepiece_processor.h sentencepiece)
 rtrain_find(sndfile sndfile.h sndfile)
 rtrain_find(soxr soxr.h soxr)
+rtrain_find(utf8proc utf8proc.h utf8proc)
 rtrain_find(zip zip.h zip)
 
 # One static library a folder; the arguments after the optimization level go to target_link_libraries.
@@ -42,7 +44,8 @@ rtrain_folder(config -O1 PUBLIC rtrain_base PRIVATE yaml-cpp::yaml-cpp muparser:
 rtrain_folder(formats -O2 PUBLIC rtrain_base
               PRIVATE ZLIB::ZLIB HDF5::HDF5 external::zip external::sndfile external::soxr)
 target_compile_definitions(rtrain_formats PRIVATE ZLIB_CONST)
-rtrain_folder(data -O2 PUBLIC rtrain_config rtrain_formats PRIVATE external::sentencepiece)
+rtrain_folder(data -O2 PUBLIC rtrain_config rtrain_formats
+              PRIVATE external::sentencepiece external::pcre2 external::utf8proc yaml-cpp::yaml-cpp)
 rtrain_folder(metrics -O1 PUBLIC rtrain_config rtrain_formats)
 rtrain_folder(runlog -O1 PUBLIC rtrain_config rtrain_formats)
 rtrain_folder(report -O1 PUBLIC rtrain_runlog rtrain_metrics)

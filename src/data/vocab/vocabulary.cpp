@@ -111,6 +111,7 @@ void VocabularyClass::add_builtin(Registry& registry) {
   registry.add<VocabularyClass>("Utf8ByteTargets", make_bytes);
   registry.add<VocabularyClass>("BytePairEncoding", vocab::make_byte_pair_encoding);
   registry.add<VocabularyClass>("SentencePieces", vocab::make_sentence_pieces);
+  registry.add<VocabularyClass>("HuggingFaceTokenizer", vocab::make_hugging_face_tokenizer);
 }
 
 VocabularyPtr make_vocabulary(const Options& options) {
