@@ -19,6 +19,9 @@ function(rtrain_find name header)
   endif()
 endfunction()
 
+rtrain_find(cpr cpr/session.h cpr)
+rtrain_find(curl curl/curl.h curl)
+rtrain_find(inja inja/inja.hpp)
 rtrain_find(indicators indicators/progress_bar.hpp)
 rtrain_find(rapidjson rapidjson/reader.h)
 rtrain_find(utfcpp utf8.h)
@@ -39,7 +42,8 @@ function(rtrain_folder folder level)
   rtrain_optimize(rtrain_${folder} ${level})
 endfunction()
 
-rtrain_folder(base -O2 PUBLIC fmt::fmt Threads::Threads PRIVATE external::rapidjson external::utfcpp)
+rtrain_folder(base -O2 PUBLIC fmt::fmt Threads::Threads PRIVATE external::rapidjson external::utfcpp
+              external::utf8proc)
 rtrain_folder(config -O1 PUBLIC rtrain_base PRIVATE yaml-cpp::yaml-cpp muparser::muparser)
 rtrain_folder(formats -O2 PUBLIC rtrain_base
               PRIVATE ZLIB::ZLIB HDF5::HDF5 external::zip external::sndfile external::soxr)
@@ -62,7 +66,8 @@ rtrain_folder(runtime -O1 PUBLIC rtrain_data rtrain_metrics rtrain_nn rtrain_sea
 rtrain_folder(diagnostics -O1 PUBLIC rtrain_runtime PRIVATE cpptrace::cpptrace)
 rtrain_folder(inference -O1 PUBLIC rtrain_diagnostics)
 rtrain_folder(training -O1 PUBLIC rtrain_inference)
-rtrain_folder(cli -O1 PUBLIC rtrain_training rtrain_report PRIVATE CLI11::CLI11)
+rtrain_folder(pretrained -O1 PUBLIC rtrain_training PRIVATE external::cpr external::curl external::inja)
+rtrain_folder(cli -O1 PUBLIC rtrain_pretrained rtrain_report PRIVATE CLI11::CLI11)
 
 # The vector loops see no LibTorch header, so they can be built with flags of their own. They rely on inlining in every build.
 rtrain_folder(kernels -O3 PUBLIC OpenMP::OpenMP_CXX)
@@ -74,7 +79,7 @@ target_compile_definitions(rtrain_ops PUBLIC AT_PER_OPERATOR_HEADERS)
 target_precompile_headers(rtrain_ops PRIVATE
   <ATen/core/Tensor.h> <ATen/TensorOperators.h>
   <fmt/format.h> <fmt/ranges.h> <filesystem> <map> <set>)
-foreach(folder graph nn search distributed optim checkpoint runtime diagnostics inference training cli)
+foreach(folder graph nn search distributed optim checkpoint runtime diagnostics inference training pretrained cli)
   target_precompile_headers(rtrain_${folder} REUSE_FROM rtrain_ops)
 endforeach()
 
@@ -102,10 +107,23 @@ file(READ cli/config.schema.json schema)
 file(CONFIGURE OUTPUT embedded/config_schema.inc CONTENT "R\"json(@schema@)json\"" @ONLY)
 set_source_files_properties(cli/schema.cpp PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/embedded)
 
+# The templates of model families, as the entries of a map.
+file(GLOB templates CONFIGURE_DEPENDS pretrained/templates/*.yaml)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${templates})
+foreach(template ${templates})
+  cmake_path(GET template STEM name)
+  file(READ ${template} text)
+  string(APPEND entries "{\"${name}\", R\"yaml(${text})yaml\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT embedded/model_templates.inc CONTENT "@entries@" @ONLY)
+set_source_files_properties(pretrained/template_files.cpp PROPERTIES
+                            INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/embedded SKIP_PRECOMPILE_HEADERS ON)
+
 set_source_files_properties(base/version.cpp PROPERTIES COMPILE_DEFINITIONS RTRAIN_VERSION="${PROJECT_VERSION}")
 
-# CLI11's templates take long to optimize, and run only once.
-set_source_files_properties(cli/command_line.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
+# CLI11 and Inja take long to optimize, and run only once.
+set_source_files_properties(cli/command_line.cpp pretrained/family.cpp PROPERTIES
+                            COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 
 # The kernels gain nothing from a unity build, and their speed must not depend on what else is in the file.
 get_directory_property(libraries BUILDSYSTEM_TARGETS)

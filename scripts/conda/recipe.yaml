@@ -34,6 +34,12 @@ requirements:
     - rapidjson 1.1.0.post20250205.*
     - soxr 0.1.3.*
     - utfcpp 4.09.*
+    - cpr 1.14.*
+    - libcurl
+    - inja 3.5.*
+    - nlohmann_json 3.12.*
+    - libutf8proc 2.11.*
+    - pcre2 10.47.*
     - yaml-cpp 0.8.0.*
     - zlib 1.3.2.*
   run:

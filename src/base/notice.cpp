@@ -23,11 +23,12 @@ Notices& notices() {
 
 std::vector<std::string> warning_ids() {
   return {
-      "blank_is_a_label",   "blanks_differ",  "config_changed",     "converted_weights",  "cut_hypotheses",
-      "data_changed",       "labels_differ",  "missing_epochs",     "missing_ngrams",     "missing_text",
-      "no_effect",          "nothing_scored", "preload_not_used",   "preload_overrides",  "recording_length",
-      "repeated_tags",      "sample_rate",    "sequences_left_out", "unknown_references", "unmatched_labels",
-      "unpaired_sequences", "untied_weights", "unused_tensors",     "unused_variable",    "zero_learning_rate",
+      "base_changed",       "blank_is_a_label",   "blanks_differ",      "config_changed",     "converted_weights",
+      "cut_hypotheses",     "data_changed",       "dropped_characters", "export_differs",     "labels_differ",
+      "missing_epochs",     "missing_ngrams",     "missing_text",       "no_effect",          "nothing_scored",
+      "preload_not_used",   "preload_overrides",  "recording_length",   "repeated_tags",      "sample_rate",
+      "sequences_left_out", "unknown_references", "unmatched_labels",   "unpaired_sequences", "untied_weights",
+      "untrained_base",     "unused_tensors",     "unused_variable",    "zero_learning_rate",
   };
 }
 

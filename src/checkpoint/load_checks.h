@@ -12,6 +12,10 @@ struct LoadPurpose {
   Vocabularies vocabularies{};
   // Then weights that do not quite fit may be meant as start values, and get a warning in place of an InputError.
   bool starts_training = false;
+  // The parameters that training changes. If there is a checkpoint, no base can stand in for it on these.
+  std::set<std::string> trained{};
+  // Checks all, but gives no parameter its values.
+  bool only_checks = false;
 };
 
 // Reports tensors that are left unused, tied, untied or converted, and labels that are not those of the config.

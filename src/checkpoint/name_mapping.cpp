@@ -40,6 +40,10 @@ std::optional<TensorTransform> MappingRule::transform_for(const std::string& nam
   });
 }
 
+bool matches_with_numbers(std::string_view pattern, std::string_view name) {
+  return match_numbers(pattern, name).has_value();
+}
+
 std::vector<MappingRule> read_mapping_rules(const Options& mapping) {
   std::vector<MappingRule> rules;
   for (const std::string& parameter : mapping.keys()) {

@@ -21,6 +21,9 @@ struct MappingRule {
   TensorTransform transform;
 };
 
+// Whether the name is the pattern with a number for each `*`.
+bool matches_with_numbers(std::string_view pattern, std::string_view name);
+
 // In the order in which they win: a rule with fewer `*`s comes first.
 std::vector<MappingRule> read_mapping_rules(const Options& mapping);
 

@@ -137,6 +137,7 @@ TensorTransform TensorTransform::read(const Setting& setting) {
   if (const std::optional<Setting> transpose = options.find("transpose")) {
     transform.axis_order = read_axis_order(*transpose);
   }
+  transform.flattens = options.get("flatten", false);
   return transform;
 }
 
@@ -174,14 +175,12 @@ at::Tensor TensorTransform::apply(const std::function<at::Tensor(const std::stri
                       : kind == Kind::zeros ? at::zeros(zeros_shape, at::TensorOptions(device).dtype(at::kByte))
                       : kind == Kind::split ? split_tensor(*this, parts.at(0))
                                             : join_tensors(*this, parts);
-  if (axis_order.empty()) {
-    return result;
-  }
-  if (result.dim() != std::ssize(axis_order)) {
+  if (!axis_order.empty() && result.dim() != std::ssize(axis_order)) {
     throw InputError("this `transpose` is for {} axes, but the tensor has the shape {}", axis_order.size(),
                      result.sizes().vec());
   }
-  return result.permute(axis_order);
+  result = axis_order.empty() ? result : result.permute(axis_order);
+  return flattens ? result.flatten() : result;
 }
 
 }  // namespace rtrain

@@ -42,6 +42,8 @@ struct TensorTransform {
   int64_t part = 0;
   // Axis i of the result is axis axis_order[i] before transposing. Empty for no change.
   Shape axis_order{};
+  // Makes a vector of the result.
+  bool flattens = false;
 };
 
 }  // namespace rtrain

@@ -44,7 +44,7 @@ void warn_of_idle_options(const Preload& preload, const StoredModel& model) {
   }
   const std::string_view note = preload.prefix.empty() ? "" : ", with the prefix in front";
   for (const std::string& name : preload.ignored_names) {
-    if (std::ranges::count(names, name) == 0) {
+    if (std::ranges::none_of(names, [&](const std::string& other) { return matches_with_numbers(name, other); })) {
       warn_once("no_effect", "{}.ignore_params: '{}' is none of the file's names{}{}", preload.where, name, note,
                 suggestion(name, names));
     }
@@ -91,6 +91,7 @@ void WeightSource::match(const std::vector<NamedParameter>& parameters) {
   const std::vector<std::string> names = names_with_aliases(parameters);
   if (preload_) {
     apply_rules(names);
+    leave_fresh(parameters);
   }
   check_shapes(parameters);
   find_unused(names);
@@ -117,7 +118,10 @@ void WeightSource::apply_rules(const std::vector<std::string>& names) {
       bool is_complete = true;
       for (const std::string& input : transform->names()) {
         transforms_.erase(input);
-        if (!tensors_.contains(input)) {
+        if (preload.fresh.match(name)) {
+          is_complete = false;
+          spared_.insert(input);
+        } else if (!tensors_.contains(input)) {
           is_complete = false;
           missing = missing.empty() ? input : missing;
         }
@@ -132,11 +136,23 @@ void WeightSource::apply_rules(const std::vector<std::string>& names) {
       throw InputError("{}: var_name_mapping names '{}', which {} does not supply", preload.where, missing,
                        preload.file);
     }
-    if (!has_parameter) {
+    // A config may use a part of its base. The rest then shows as unused tensors.
+    if (!has_parameter && !is_base()) {
       report_rule_without_parameter(rule, names);
     }
   }
   transforms_.merge(mapped);
+}
+
+void WeightSource::leave_fresh(const std::vector<NamedParameter>& parameters) {
+  preload_->fresh.require_each_matches(parameters, "parameter");
+  for (const NamedParameter& named : parameters) {
+    for (const std::string& name :
+         preload_->fresh.match(named) ? names_with_aliases({named}) : std::vector<std::string>{}) {
+      transforms_.erase(name);
+      spared_.insert(name);
+    }
+  }
 }
 
 void WeightSource::check_shapes(const std::vector<NamedParameter>& parameters) const {
@@ -154,7 +170,11 @@ void WeightSource::check_shapes(const std::vector<NamedParameter>& parameters) c
     }
   }
   if (!misfits.empty()) {
-    throw InputError("{} has parameters in the wrong shape: {}", description(), fmt::join(misfits, "; "));
+    constexpr size_t kMostShown = 8;
+    const std::string more =
+        misfits.size() > kMostShown ? fmt::format("; and {} more", misfits.size() - kMostShown) : "";
+    misfits.resize(std::min(misfits.size(), kMostShown));
+    throw InputError("{} has parameters in the wrong shape: {}{}", description(), fmt::join(misfits, "; "), more);
   }
 }
 
@@ -170,7 +190,8 @@ void WeightSource::find_unused(const std::vector<std::string>& names) {
   for (const auto& [name, tensor] : tensors_) {
     if (taken.contains(tensor.get())) {
       used_.insert(name);
-    } else if (!name.ends_with("num_batches_tracked")) {  // PyTorch's batch norm counts, but it changes no result.
+    } else if (!spared_.contains(name) && !name.ends_with("num_batches_tracked")) {
+      // PyTorch's batch norm counts its batches, but that changes no result.
       unused_.insert(name);
     }
   }

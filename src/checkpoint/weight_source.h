@@ -27,7 +27,9 @@ class WeightSource {
   // To start a message with.
   const std::string& description() const { return model_.description; }
   bool is_preload() const { return preload_.has_value(); }
+  const Preload* preload() const { return preload_ ? &*preload_ : nullptr; }
   bool is_always_used() const { return preload_ && preload_->when == Preload::When::always; }
+  bool is_base() const { return preload_ && preload_->when == Preload::When::base; }
   // Whether a data key of the file's run can be taken to mean the same as the config's of that name.
   bool keeps_data_keys() const;
   const LabelFingerprints& labels() const { return model_.labels; }
@@ -54,6 +56,7 @@ class WeightSource {
  private:
   void match(const std::vector<NamedParameter>& parameters);
   void apply_rules(const std::vector<std::string>& names);
+  void leave_fresh(const std::vector<NamedParameter>& parameters);
   void check_shapes(const std::vector<NamedParameter>& parameters) const;
   void find_unused(const std::vector<std::string>& names);
 
@@ -64,6 +67,8 @@ class WeightSource {
   // By the name in the model.
   std::map<std::string, TensorTransform> transforms_;
   std::set<std::string> used_, unused_;
+  // Those that `fresh` parameters would have taken.
+  std::set<std::string> spared_;
 };
 
 }  // namespace rtrain

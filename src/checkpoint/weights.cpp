@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "base/digest.h"
 #include "base/log.h"
 #include "base/notice.h"
 #include "base/text.h"
@@ -39,7 +40,45 @@ std::set<std::string> names_supplied(const std::vector<NamedParameter>& paramete
   return names;
 }
 
-// The sources of one load, in the order in which they win. Only the last can be the checkpoint.
+// Wrappers such as DistributedDataParallel put a word in front of every name.
+std::string hint_at_longer_name(const WeightSource& source, const std::string& missing) {
+  const auto longer =
+      std::ranges::find_if(source.unused(), [&](const std::string& name) { return name.ends_with("." + missing); });
+  return longer == source.unused().end()
+             ? ""
+             : fmt::format("; it has {}, which the var_name_mapping of a preload can rename", excerpt(*longer, 200));
+}
+
+// In the order in which they win. A base stays closed if those before it have everything.
+std::vector<WeightSource> open_sources(const std::vector<NamedParameter>& parameters, const Checkpoint* checkpoint,
+                                       const std::vector<Preload>& preloads) {
+  std::vector<WeightSource> sources;
+  std::set<std::string> supplied;
+  const auto open = [&](const Preload& preload) {
+    std::set<std::string> names = names_supplied(parameters, sources.emplace_back(parameters, preload));
+    if (names.empty()) {
+      throw InputError("{} supplies no parameter of the network; `rtrain checkpoint inspect` lists its names",
+                       sources.back().description());
+    }
+    supplied.merge(names);
+  };
+  for (const Preload& preload : preloads) {
+    if (preload.when != Preload::When::base) {
+      open(preload);
+    }
+  }
+  if (checkpoint != nullptr) {
+    supplied.merge(names_supplied(parameters, sources.emplace_back(parameters, checkpoint->model())));
+  }
+  for (const Preload& preload : preloads) {
+    if (preload.when == Preload::When::base && supplied.size() < parameters.size()) {
+      open(preload);
+    }
+  }
+  return sources;
+}
+
+// Which source of one load each parameter comes from.
 class Loading {
  public:
   Loading(const std::vector<NamedParameter>& parameters, const std::vector<WeightSource>& sources)
@@ -81,18 +120,73 @@ class Loading {
     return summarize_names(names, others);
   }
 
-  void report_preload(const WeightSource& source, const Preload& preload, bool starts_training) const {
+  void require_parameters(const WeightSource& source, const std::vector<NamedParameter>& required,
+                          const LoadPurpose& purpose) const {
+    const Preload* preload = source.preload();
+    if (source.is_base() || (preload != nullptr && preload->ignore_missing)) {
+      return;
+    }
+    std::set<std::string> lacking = missing(required, preload != nullptr ? preload->prefix : "");
+    if (preload == nullptr) {
+      std::ranges::copy_if(purpose.trained, std::inserter(lacking, lacking.end()), [&](const std::string& name) {
+        return !winners_.contains(name) || winners_.at(name)->is_base();
+      });
+    }
+    if (lacking.empty()) {
+      return;
+    }
+    if (std::ranges::any_of(source.unused(), [](const std::string& name) { return name.ends_with(".lora_up"); })) {
+      throw InputError("{} holds the low-rank terms of a run with `lora`; give this config that run's `lora`",
+                       source.description());
+    }
+    constexpr size_t kMostListed = 20;
+    throw InputError(
+        "{} lacks the parameters {}{}",
+        preload != nullptr ? fmt::format("{}: ignore_missing is off, and {}", preload->where, preload->file)
+                           : source.description(),
+        lacking.size() > kMostListed ? excerpt(summary_of(lacking), 400) : fmt::to_string(fmt::join(lacking, ", ")),
+        hint_at_longer_name(source, *lacking.begin()));
+  }
+
+  // The first and the last of those matrices stand for all.
+  std::string base_fingerprint() const {
+    std::vector<NamedParameter> adapted = parameters_;
+    std::erase_if(adapted, [&](const NamedParameter& named) {
+      return !named.parameter->low_rank || !winners_.contains(named.name) || !winners_.at(named.name)->is_base();
+    });
+    if (adapted.empty()) {
+      return {};
+    }
+    Digest digest;
+    for (const NamedParameter& named : {adapted.front(), adapted.back()}) {
+      const WeightSource& source = *winners_.at(named.name);
+      const Array values = to_array(source.read(source.names_of(named).front()).to(at::kFloat));
+      digest.add({static_cast<const char*>(values.data()), values.bytes().size()});
+    }
+    return digest.hex();
+  }
+
+  void report_preload(const WeightSource& source, bool starts_training) const {
+    const Preload& preload = *source.preload();
     const std::vector<NamedParameter> taken = taken_from(source);
+    if (source.is_base()) {
+      log::info("took {} parameters from {}", taken.size(), preload.file);
+      return;
+    }
     if (taken.empty()) {
       warn_once("no_effect", "{}: has no effect, as entries whose names sort earlier supply all its parameters",
                 preload.where);
       return;
     }
     log::info("preloaded {} parameters from {}", taken.size(), preload.file);
-    const WeightSource& checkpoint = sources_.back();
+    const auto found = std::ranges::find(sources_, false, &WeightSource::is_preload);
+    if (found == sources_.end()) {
+      return;
+    }
+    const WeightSource& checkpoint = *found;
     std::set<std::string> replaced;
     for (const NamedParameter& named : taken) {
-      if (!checkpoint.is_preload() && checkpoint.supplies(named)) {
+      if (checkpoint.supplies(named)) {
         replaced.insert(named.name);
       }
     }
@@ -110,15 +204,6 @@ class Loading {
   const std::vector<WeightSource>& sources_;
   std::map<std::string, const WeightSource*> winners_;
 };
-
-// Wrappers such as DistributedDataParallel put a word in front of every name.
-std::string hint_at_longer_name(const WeightSource& source, const std::string& missing) {
-  const auto longer =
-      std::ranges::find_if(source.unused(), [&](const std::string& name) { return name.ends_with("." + missing); });
-  return longer == source.unused().end()
-             ? ""
-             : fmt::format("; it has {}, which the var_name_mapping of a preload can rename", excerpt(*longer, 200));
-}
 
 }  // namespace
 
@@ -144,41 +229,18 @@ std::set<std::string> assign_weights(const std::vector<NamedParameter>& paramete
   return names_supplied(parameters, sources.front());
 }
 
-std::map<std::string, bool> load_weights(const std::vector<NamedParameter>& parameters, const Checkpoint* checkpoint,
-                                         const std::vector<Preload>& preloads,
-                                         const std::vector<NamedParameter>& required, const LoadPurpose& purpose) {
-  std::vector<WeightSource> sources;
-  for (const Preload& preload : preloads) {
-    if (names_supplied(parameters, sources.emplace_back(parameters, preload)).empty()) {
-      throw InputError("{} supplies no parameter of the network; `rtrain checkpoint inspect` lists its names",
-                       sources.back().description());
-    }
-  }
-  if (checkpoint != nullptr) {
-    sources.emplace_back(parameters, checkpoint->model());
-  }
+LoadedWeights load_weights(const std::vector<NamedParameter>& parameters, const Checkpoint* checkpoint,
+                           const std::vector<Preload>& preloads, const std::vector<NamedParameter>& required,
+                           const LoadPurpose& purpose) {
+  const std::vector<WeightSource> sources = open_sources(parameters, checkpoint, preloads);
   const Loading loading(parameters, sources);
-
-  const auto require = [&](const std::string& prefix, const WeightSource& source, const std::string& subject) {
-    if (const std::set<std::string> missing = loading.missing(required, prefix); !missing.empty()) {
-      throw InputError("{} lacks the parameters {}{}", subject, fmt::join(missing, ", "),
-                       hint_at_longer_name(source, *missing.begin()));
-    }
-  };
-  for (size_t i = 0; i < preloads.size(); ++i) {
-    if (const Preload& preload = preloads[i]; !preload.ignore_missing) {
-      require(preload.prefix, sources[i],
-              fmt::format("{}: ignore_missing is off, and {}", preload.where, preload.file));
-    }
+  for (const WeightSource& source : sources) {
+    loading.require_parameters(source, required, purpose);
   }
-  if (checkpoint != nullptr) {
-    require("", sources.back(), sources.back().description());
-  }
-
-  for (size_t i = 0; i < sources.size(); ++i) {
-    check_source(sources[i], loading.taken_from(sources[i]), purpose);
-    if (sources[i].is_preload()) {
-      loading.report_preload(sources[i], preloads[i], purpose.starts_training);
+  for (const WeightSource& source : sources) {
+    check_source(source, loading.taken_from(source), purpose);
+    if (source.is_preload() && !purpose.only_checks) {
+      loading.report_preload(source, purpose.starts_training);
     }
   }
   if (const std::set<std::string> missing = loading.missing(required);
@@ -186,12 +248,15 @@ std::map<std::string, bool> load_weights(const std::vector<NamedParameter>& para
     log::info("no file has {}, so these get fresh start values", loading.summary_of(missing));
   }
 
-  std::map<std::string, bool> supplied;
+  LoadedWeights loaded{{}, loading.base_fingerprint()};
   for (const auto& [name, source] : loading.winners()) {
-    supplied[name] = source->is_always_used();
+    using enum LoadedWeights::Origin;
+    loaded.origins[name] = source->is_always_used() ? always : source->is_base() ? base : once;
   }
-  assign_from_sources(parameters, sources);
-  return supplied;
+  if (!purpose.only_checks) {
+    assign_from_sources(parameters, sources);
+  }
+  return loaded;
 }
 
 }  // namespace rtrain

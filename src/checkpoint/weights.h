@@ -26,12 +26,24 @@ inline std::set<std::string> assign_weights(const std::vector<NamedParameter>& p
   return assign_weights(parameters, as_lazy_tensors(dict), source);
 }
 
-// Gives each parameter its values from the first preload that has it, or else from `checkpoint`, which may be null.
-// It is an InputError if one of these should have a `required` parameter and none does.
-// Says what it takes from where, and what it leaves out or changes.
-// Gives the names of the loaded parameters, each with whether it came from an `always` entry.
-std::map<std::string, bool> load_weights(const std::vector<NamedParameter>& parameters, const Checkpoint* checkpoint,
-                                         const std::vector<Preload>& preloads,
-                                         const std::vector<NamedParameter>& required, const LoadPurpose& purpose = {});
+struct LoadedWeights {
+  // `once` is a checkpoint, or an entry that not every command reads.
+  enum class Origin { once, always, base };
+
+  bool has(const std::string& name, Origin origin) const {
+    return origins.contains(name) && origins.at(name) == origin;
+  }
+
+  std::map<std::string, Origin> origins;
+  // Of what the bases gave to matrices with a low-rank term. Empty if there are none.
+  std::string base_fingerprint;
+};
+
+// Gives each parameter its values from the first preload that has it, or else from `checkpoint`, which may be null, or
+// else from a base. It is an InputError if a preload or the checkpoint should have a `required` parameter and none
+// does. Says what it takes from where, and what it leaves out or changes.
+LoadedWeights load_weights(const std::vector<NamedParameter>& parameters, const Checkpoint* checkpoint,
+                           const std::vector<Preload>& preloads, const std::vector<NamedParameter>& required,
+                           const LoadPurpose& purpose = {});
 
 }  // namespace rtrain

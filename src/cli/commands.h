@@ -14,6 +14,8 @@ void add_dump_dataset_command(Command program);
 void add_check_command(Command program);
 void add_replay_command(Command program);
 void add_checkpoint_command(Command program);
+void add_import_command(Command program);
+void add_export_command(Command program);
 void add_report_command(Command program);
 void add_schema_command(Command program);
 

@@ -16,6 +16,8 @@ void add_commands(Command program) {
   add_train_command(program);
   add_forward_command(program);
   add_eval_command(program);
+  add_import_command(program);
+  add_export_command(program);
   add_prior_command(program);
   add_tune_command(program);
   add_dump_dataset_command(program);

@@ -105,7 +105,7 @@ TreePtr with_assignment(const TreePtr& root, const std::string& assignment) {
     throw InputError("--set {}{}", excerpt(path), std::string_view(error.what()).substr(source->name.size()));
   }
   const TreePtr vars = root->find("vars");
-  const Scope scope{std::make_shared<Globals>(Globals{vars ? vars : make_map({}, root->origin), nullptr})};
+  const Scope scope{std::make_shared<Globals>(vars ? vars : make_map({}, root->origin))};
   return Assignment(path, value, scope).apply(root, path);
 }
 

@@ -70,7 +70,7 @@ config::Scope scope_of(const Tree& root) {
   } else if (vars->kind != Kind::map) {
     throw InputError("{}: expected a mapping, found {}", vars->origin.where("vars"), vars->describe());
   }
-  return {std::make_shared<config::Globals>(config::Globals{vars, nullptr})};
+  return {std::make_shared<config::Globals>(vars)};
 }
 
 // Lays files over each other: first a file's includes in their order, then the file itself.
@@ -185,21 +185,32 @@ Value text_with_environment(const config::Bound& text) {
   return result;
 }
 
-Value with_environment(const config::Bound& bound) {
+std::optional<Path> path_read_from(const config::Bound& text) {
+  config::Globals& globals = *text.scope.globals;
+  const std::scoped_lock lock(globals.paths_mutex);
+  const auto found = globals.paths.find(text.tree);
+  return found != globals.paths.end() && found->second.size() == 1 ? std::optional(*found->second.begin())
+                                                                   : std::nullopt;
+}
+
+Value with_environment(const config::Bound& bound, const Config::Rename& rename) {
   const Tree& tree = *bound.tree;
   if (tree.kind == Kind::list) {
     Value::List items;
     for (const Tree::Child& child : tree.children) {
-      items.push_back(with_environment({child.tree, bound.scope}));
+      items.push_back(with_environment({child.tree, bound.scope}, rename));
     }
     return items;
   }
   if (tree.kind == Kind::map) {
     Value::Dict entries;
     for (const auto& [key, child] : tree.children) {
-      entries.emplace_back(key, with_environment({child, bound.scope}));
+      entries.emplace_back(key, with_environment({child, bound.scope}, rename));
     }
     return entries;
+  }
+  if (const std::optional<Path> path = rename ? path_read_from(bound) : std::nullopt) {
+    return config::escape_references(rename(*path));
   }
   return tree.kind == Kind::text ? text_with_environment(bound) : tree.value;
 }
@@ -255,11 +266,17 @@ void Config::set_dims(std::function<std::optional<int64_t>(const std::string& ke
   node_->value.scope.globals->dim_of = std::move(dim_of);
 }
 
-Value Config::resolved() const {
-  Value result = with_environment(node_->value);
+Value Config::resolved() const { return resolved(Rename()); }
+
+Value Config::resolved(const Setting& part, const Rename& rename) {
+  return with_environment(part.node_->value, rename);
+}
+
+Value Config::resolved(const Rename& rename) const {
+  Value result = with_environment(node_->value, rename);
   const config::Scope& scope = node_->value.scope;
   if (!scope.globals->vars->children.empty()) {
-    result.as_dict().emplace(result.as_dict().begin(), "vars", with_environment({scope.globals->vars, scope}));
+    result.as_dict().emplace(result.as_dict().begin(), "vars", with_environment({scope.globals->vars, scope}, rename));
   }
   return result;
 }

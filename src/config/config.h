@@ -29,6 +29,11 @@ class Config {
   // inside a template it may mean a placeholder and not the variable of that name.
   // Its JSON is a config that `parse` reads to the same effect, except for relative paths.
   Value resolved() const;
+  // The same for a config that moves to another folder: each text that has been read as a path is replaced by what
+  // `rename` makes of that path.
+  using Rename = std::function<std::string(const Path&)>;
+  Value resolved(const Rename& rename) const;
+  static Value resolved(const Setting& part, const Rename& rename);
 
  private:
   explicit Config(const std::shared_ptr<ConfigNode>& node) : node_(node), root_(node) {}

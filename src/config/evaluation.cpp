@@ -155,6 +155,9 @@ class Evaluator {
   }
 
   double named_number(const std::string& name, const Bound& target) {
+    if (target.tree->kind == Kind::boolean) {
+      return target.tree->value.as_bool() ? 1 : 0;
+    }
     const std::string where = target.tree->origin.where(target.scope.inside_var ? "vars." + name : name);
     if (std::ranges::count(open_trees_, target.tree.get()) > 0) {
       throw InputError("{}: variables refer to each other in a cycle: {} -> {}", where, fmt::join(open_names_, " -> "),

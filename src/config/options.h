@@ -69,6 +69,8 @@ class Setting {
   }
 
  private:
+  friend class Config;
+
   std::shared_ptr<ConfigNode> node_;
 };
 

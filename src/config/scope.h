@@ -3,7 +3,9 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,7 +28,10 @@ std::string escape_references(std::string_view text);
 
 struct Globals {
   TreePtr vars;
-  std::function<std::optional<int64_t>(const std::string&)> dim_of;
+  std::function<std::optional<int64_t>(const std::string&)> dim_of{};
+  // The texts that have been read as paths. In a template, one text may give several.
+  std::map<TreePtr, std::set<Path>> paths{};
+  std::mutex paths_mutex{};
 };
 
 struct Bound;

@@ -128,7 +128,11 @@ T Setting::as() const {
   } else if constexpr (std::is_same_v<T, std::string>) {
     return config::evaluate_text(node_->value, where());
   } else if constexpr (std::is_same_v<T, Path>) {
-    return config::evaluate_path(node_->value, where());
+    Path path = config::evaluate_path(node_->value, where());
+    config::Globals& globals = *node_->value.scope.globals;
+    const std::scoped_lock lock(globals.paths_mutex);
+    globals.paths[node_->value.tree].insert(path);
+    return path;
   } else {
     T values;
     for (const Setting& item : items()) {

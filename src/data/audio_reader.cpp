@@ -94,10 +94,13 @@ Array AudioReader::prepare(Audio audio, Rng& rng) const {
 
 Array AudioReader::prepare_input(Audio audio, int64_t rate) const { return convert(std::move(audio), 1, rate); }
 
-bool AudioReader::converts_like(const AudioReader& other) const {
-  return sample_rate_ == other.sample_rate_ && preemphasis_ == other.preemphasis_ &&
-         peak_normalization_ == other.peak_normalization_;
+Value AudioReader::conversion() const {
+  return Value::Dict{{"sample_rate", sample_rate_ ? Value(*sample_rate_) : Value()},
+                     {"preemphasis", preemphasis_},
+                     {"peak_normalization", peak_normalization_}};
 }
+
+bool AudioReader::converts_like(const AudioReader& other) const { return conversion() == other.conversion(); }
 
 double AudioReader::draw_speed(Rng& rng) const {
   return speeds_are_range_ ? std::lerp(speeds_[0], speeds_[1], rng.uniform())

@@ -5,6 +5,7 @@
 
 #include "base/array.h"
 #include "base/rng.h"
+#include "base/value.h"
 #include "formats/audio.h"
 
 namespace rtrain {
@@ -25,6 +26,8 @@ class AudioReader {
   Array prepare_input(Audio audio, int64_t rate) const;
   // Whether `prepare_input` gives the same samples with both.
   bool converts_like(const AudioReader& other) const;
+  // The `audio` options that this depends on.
+  Value conversion() const;
 
  private:
   void read_speeds(const Options& options);

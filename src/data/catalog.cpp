@@ -47,6 +47,16 @@ class DeclaredDataset final : public Dataset {
   const ExpectedRates& rates_;
 };
 
+// The place of a dataset's `only_if`, if that is null or false.
+std::optional<std::string> unmet_condition(const Setting& dataset) {
+  if (!dataset.is_map() || !dataset.options().has("only_if")) {
+    return std::nullopt;
+  }
+  const std::optional<Setting> condition = dataset.options().find("only_if");
+  const bool holds = condition && condition->to_value() != false;
+  return holds ? std::nullopt : std::optional(dataset.options().where("only_if"));
+}
+
 struct CatalogEntry {
   std::string name;
   Setting setting;
@@ -63,14 +73,20 @@ struct Catalog::State {
   std::vector<CatalogEntry> entries{};
   std::optional<ExternData> extern_data{};
   ExpectedRates rates{};
+  // The datasets that `only_if` leaves out, each with the place of that key.
+  std::map<std::string, std::string> left_out{};
 
   void add(const Options& parent, const std::string& name, bool sorted_by_default) {
     if (const std::optional<Setting> setting = parent.find(name)) {
       if (find(name) != nullptr) {
         throw setting->error("there is a top-level dataset of this name; choose another");
       }
-      entries.push_back({name, *setting, sorted_by_default});
       parent.skip(name);
+      if (const std::optional<std::string> unmet = unmet_condition(*setting)) {
+        left_out[name] = *unmet;
+      } else {
+        entries.push_back({name, *setting, sorted_by_default});
+      }
     }
   }
 
@@ -82,6 +98,11 @@ struct Catalog::State {
   CatalogEntry& at(const std::string& name) {
     if (CatalogEntry* entry = find(name)) {
       return *entry;
+    }
+    if (left_out.contains(name)) {
+      throw InputError(
+          "{}: is not set, so there is no dataset '{}'; give its variable a value, as in --set vars.{}=FILE",
+          left_out.at(name), name, name);
     }
     const std::vector<std::string> known = names();
     throw root.setting().error("there is no dataset '{}'; the config has {}{}", name,

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/notice.h"
+
 namespace rtrain {
 
 CorpusLines::CorpusLines(const std::vector<Path>& files, bool skip_empty) {
@@ -47,6 +49,12 @@ int64_t CorpusLines::trimmed_size(int64_t index) const {
 std::string CorpusLines::where(int64_t index) const {
   const auto [lines, line] = locate(index);
   return fmt::format("{}:{}", lines.path(), line + 1);
+}
+
+void CorpusLines::warn_of_blank_files() const {
+  for (const Path& file : blank_files_) {
+    warn_once("missing_text", "{}: has no text", file);
+  }
 }
 
 Provenance CorpusLines::provenance(const std::string& tag_prefix) const {

@@ -20,9 +20,10 @@ class CorpusLines {
   int64_t trimmed_size(int64_t index) const;
   // "FILE:LINE"
   std::string where(int64_t index) const;
+  const Path& file_of(int64_t index) const { return locate(index).first.path(); }
 
-  // The files in which every line is empty.
-  const std::vector<Path>& blank_files() const { return blank_files_; }
+  // Of the files in which every line is empty.
+  void warn_of_blank_files() const;
   Provenance provenance(const std::string& tag_prefix) const;
 
  private:

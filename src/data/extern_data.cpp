@@ -57,6 +57,7 @@ ExternData::Entry ExternData::Entry::read(const Options& entries, const std::str
     }
     entry.dim = entry.vocab->size();
     entry.sparse = true;
+    entry.trims_text = options.get("trim", false);
   }
   if (const auto audio = options.find("audio")) {
     if (entry.vocab) {
@@ -106,6 +107,7 @@ void ExternData::Entry::apply(Field& field, const std::string& origin) const {
   // A dataset's own vocabulary is the one that made its ids.
   if (vocab && (!field.vocab || field.vocab_is_names_only)) {
     field.vocab = vocab;
+    field.trims_text = trims_text;
     field.vocab_is_names_only = false;
   }
 }

@@ -34,6 +34,7 @@ class ExternData {
     std::shared_ptr<const AudioReader> audio{};
     std::optional<int64_t> dim{};
     std::optional<bool> sparse{};
+    bool trims_text = false;
     std::optional<DType> dtype{};
     // Without the batch axis; nothing stands for time.
     std::optional<std::vector<std::optional<int64_t>>> shape{};

@@ -42,6 +42,14 @@ class Vocabulary {
   virtual std::optional<int32_t> unknown_id() const = 0;
   virtual std::optional<int32_t> bos_id() const = 0;
   virtual std::optional<int32_t> eos_id() const = 0;
+
+  // The part of the config that it was made from. Null for one that a dataset has found in its own files.
+  const Setting* definition() const { return definition_.get(); }
+
+ private:
+  friend std::shared_ptr<const Vocabulary> defined_by(const Setting& setting, std::shared_ptr<const Vocabulary> made);
+
+  mutable std::shared_ptr<const Setting> definition_;
 };
 
 using VocabularyPtr = std::shared_ptr<const Vocabulary>;

@@ -10,6 +10,8 @@
 #include <optional>
 #include <utility>
 
+#include "ops/recompute.h"
+
 namespace rtrain {
 namespace {
 
@@ -66,7 +68,7 @@ struct GradientReducer::State {
   }
 
   void arrive(Slot& slot, const at::Tensor& gradient) {
-    if (accumulated == nullptr) {
+    if (accumulated == nullptr || ops::is_recomputing()) {
       return;
     }
     slot.fresh = gradient;

@@ -43,6 +43,7 @@ DistributedSettings DistributedSettings::read(const Options& root) {
     settings.parameter_sync_steps = options.at_least("param_sync_step", 1, 1);
   } else {
     settings.bucket_bytes = int64_t(options.between("bucket_cap_mb", 0, 1e6, 25.0) * (1 << 20));
+    settings.shards_optimizer = options.get("shard_optimizer", false);
   }
   return settings;
 }

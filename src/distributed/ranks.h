@@ -20,6 +20,7 @@ struct DistributedSettings {
   // If set, the ranks average their parameters every so many steps, in place of summing their gradients.
   std::optional<int64_t> parameter_sync_steps;
   int64_t bucket_bytes = 0;
+  bool shards_optimizer = false;
 };
 
 // The processes of a run; with one, every operation does nothing. All ranks make the same calls in the same order.

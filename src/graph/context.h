@@ -73,6 +73,8 @@ class Context {
   Observer* observer = nullptr;
   // Null unless CUDA graphs are on.
   StackGraphs* graphs = nullptr;
+  // With `gradient_checkpointing`, see run_layer.
+  bool recomputes_layers = false;
   Turn turn;
   // While a stack runs on a filled-up batch: float32 [rows, 1], 1 for the batch's own rows and 0 for the fillers.
   at::Tensor real_rows;

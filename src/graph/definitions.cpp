@@ -51,7 +51,8 @@ Definition define(const std::string& local_name, const Options& options, const S
           .options = options,
           .surroundings = scope.prefix,
           .param_prefix = scope.param_prefix + options.get("param_prefix", local_name + "."),
-          .trainable = options.get("trainable", true) && scope.trainable};
+          .trainable = options.get("trainable", true) && scope.trainable,
+          .layer = scope.layer};
 }
 
 }  // namespace
@@ -125,7 +126,9 @@ void Definitions::add_use(const Definition& use, const std::string& block_name) 
   const int64_t count = use.options.at_least("repeat", 1, 1);
   for (int64_t index = 0; index < count; ++index) {
     const std::string number = repeated ? fmt::format("{}.", index) : "";
-    const Scope scope = {use.name + "." + number, use.param_prefix + number, use.trainable};
+    const std::string prefix = use.name + "." + number;
+    const Scope scope = {prefix, use.param_prefix + number, use.trainable,
+                         repeated && use.layer.empty() ? prefix : use.layer};
     flow = add_instance(use, block, scope, flow, index);
     if (repeated) {
       add_link(fmt::format("{}.{}", use.name, index), *flow);

@@ -24,6 +24,8 @@ struct Scope {
   std::string prefix{};
   std::string param_prefix{};
   bool trainable = true;
+  // The prefix of the outermost repetition of a block that it is in, or "".
+  std::string layer{};
 };
 
 // A node as the config describes it.
@@ -34,6 +36,8 @@ struct Definition {
   std::string surroundings;
   std::string param_prefix;
   bool trainable = true;
+  // See Scope.
+  std::string layer{};
 };
 
 // The keys `network` and `blocks` as one flat list of nodes, and what the names in them stand for.

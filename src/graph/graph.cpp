@@ -81,6 +81,10 @@ class Graph::Builder final : public NodeBuilder {
     return make_chain_decoder(chain);
   }
 
+  void decoder_later(const Setting& reference, const Decoder*& place) override {
+    graph_.loans_.push_back({vertex_.name(), reference, &place});
+  }
+
   void output(Spec spec, std::string name) override { outputs_.emplace_back(std::move(name), std::move(spec)); }
 
   void count_as_error() override {
@@ -143,6 +147,19 @@ Graph::Graph(const Options& root, const Specs& data, Registry& registry)
     build({.name = path, .options = options, .surroundings = "", .param_prefix = path + "."},
           read_loss_info(name, options));
   }
+  for (const Loan& loan : loans_) {
+    settle(loan);
+  }
+}
+
+void Graph::settle(const Loan& loan) {
+  Vertex& borrower = *std::ranges::find(vertices_, loan.borrower, &Vertex::name);
+  const Vertex* lender = follow(loan.reference, borrower.definition.surroundings).source;
+  *loan.place = lender != nullptr ? dynamic_cast<const Decoder*>(lender->node) : nullptr;
+  if (*loan.place == nullptr || lender->memory != borrower.inputs.at(0)) {
+    throw loan.reference.error("expected a decoder that attends to '{}'", borrower.inputs[0]->name);
+  }
+  borrower.borrowed.push_back(lender);
 }
 
 void Graph::build(const Definition& definition, std::optional<LossInfo> loss) {

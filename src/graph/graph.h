@@ -58,7 +58,8 @@ class Graph {
  public:
   Graph(const Options& root, const Specs& data, Registry& registry);
 
-  // Each stands after those that it reads or borrows. The losses come last, in the order written.
+  // Each stands after those that it reads or, unless by decoder_later, borrows. The losses come last, in the order
+  // written.
   const std::deque<Vertex>& vertices() const { return vertices_; }
   // The data keys come first.
   const std::deque<Edge>& edges() const { return edges_; }
@@ -68,6 +69,14 @@ class Graph {
  private:
   class Builder;
 
+  // See NodeBuilder::decoder_later.
+  struct Loan {
+    std::string borrower;
+    Setting reference;
+    const Decoder** place;
+  };
+
+  void settle(const Loan& loan);
   void build(const Definition& definition, std::optional<LossInfo> loss = std::nullopt);
   // Builds the node that gives the edge if that has not been done.
   const Edge& follow(const Setting& reference, const std::string& surroundings);
@@ -83,6 +92,7 @@ class Graph {
   std::map<std::string, const Edge*> named_;
   // The nodes whose constructors are waiting for an input, outermost first.
   std::vector<std::string> waiting_;
+  std::vector<Loan> loans_;
 };
 
 }  // namespace rtrain

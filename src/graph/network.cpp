@@ -1,71 +1,21 @@
 #include "graph/network.h"
 
 #include <ATen/ops/empty.h>
+#include <c10/core/GradMode.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 
+#include "base/notice.h"
 #include "base/text.h"
 #include "graph/agreement.h"
 #include "graph/graph.h"
 #include "graph/idle_options.h"
+#include "graph/module_tree.h"
 #include "graph/schedule.h"
 #include "ops/packed_matrix.h"
 
 namespace rtrain {
-
-// Gives the modules of each node their paths, and lists their parameters by name.
-class ModuleTree {
- public:
-  explicit ModuleTree(const Graph& graph) {
-    for (const Vertex& vertex : graph.vertices()) {
-      vertex.module->class_name_ = vertex.class_name;
-      visit(*vertex.module, vertex.name(), vertex.definition.param_prefix, vertex);
-    }
-    for (const auto& [name, parameter] : aliases_) {
-      std::ranges::find(parameters_, parameter, &NamedParameter::parameter)->aliases.push_back(name);
-    }
-  }
-
-  const std::vector<NamedParameter>& parameters() const { return parameters_; }
-
- private:
-  void visit(Module& module, const std::string& path, const std::string& prefix, const Vertex& vertex) {
-    module.path_ = path;
-    for (const auto& [name, parameter] : module.parameters_) {
-      parameter->trainable = vertex.definition.trainable && !parameter->is_buffer;
-      parameters_.push_back({.name = claim(prefix + name, vertex),
-                             .aliases = {},
-                             .node = vertex.name(),
-                             .module_class = module.class_name(),
-                             .parameter = parameter.get()});
-    }
-    for (const auto& [name, parameter] : module.aliases_) {
-      aliases_.emplace_back(claim(prefix + name, vertex), parameter);
-    }
-    for (const auto& [name, child] : module.children_) {
-      if (name.empty()) {
-        visit(*child, path, prefix, vertex);
-      } else {
-        visit(*child, fmt::format("{}.{}", path, name), fmt::format("{}{}.", prefix, name), vertex);
-      }
-    }
-  }
-
-  std::string claim(const std::string& name, const Vertex& vertex) {
-    const auto [owner, is_new] = owners_.emplace(name, vertex.name());
-    if (!is_new) {
-      throw vertex.definition.options.setting().error(
-          "its parameter '{}' has the same name as one of '{}'; change a node's name or param_prefix", name,
-          owner->second);
-    }
-    return name;
-  }
-
-  std::vector<NamedParameter> parameters_;
-  std::vector<std::pair<std::string, const Parameter*>> aliases_;
-  std::map<std::string, std::string> owners_;
-};
 
 namespace {
 
@@ -76,6 +26,18 @@ std::optional<ops::WeightsType> read_weights_type(const Options& root) {
     return std::nullopt;
   }
   return name == "float32" ? float32 : name == "bfloat16" ? bfloat16 : int8;
+}
+
+bool read_gradient_checkpointing(const Options& root, const Graph& graph) {
+  const bool is_on = root.get("gradient_checkpointing", false);
+  const auto has_layers = [](const Vertex& vertex) {
+    return !vertex.definition.layer.empty() || (vertex.node != nullptr && vertex.node->has_layers());
+  };
+  if (is_on && std::ranges::none_of(graph.vertices(), has_layers)) {
+    warn_once("no_effect", "{}: has no effect without a Transformer, a Conformer or a block with `repeat`",
+              root.where("gradient_checkpointing"));
+  }
+  return is_on;
 }
 
 std::string with_commas(int64_t number) {
@@ -104,7 +66,10 @@ const std::set<std::string>& Plan::nodes() const { return schedule_->nodes(); }
 
 struct Network::State {
   State(const Options& root, const Specs& data, Registry& registry)
-      : graph(root, data, registry), parameters(ModuleTree(graph).parameters()), weights_type(read_weights_type(root)) {
+      : graph(root, data, registry),
+        parameters(ModuleTree(graph, root).parameters()),
+        weights_type(read_weights_type(root)),
+        recomputes_layers(read_gradient_checkpointing(root, graph)) {
     for (const Vertex& vertex : graph.vertices()) {
       if (vertex.loss) {
         losses.push_back(*vertex.loss);
@@ -118,6 +83,7 @@ struct Network::State {
   Graph graph;
   std::vector<NamedParameter> parameters;
   std::optional<ops::WeightsType> weights_type;
+  bool recomputes_layers;
   std::vector<LossInfo> losses;
   Use use = Use::inference;
 };
@@ -128,7 +94,8 @@ Network::Network(const Options& root, Specs data, Registry& registry)
 Network::~Network() = default;
 
 void Network::skip_options(const Options& root) {
-  for (const char* key : {"network", "losses", "blocks", "behavior_version", "rf_dropout_broadcast", "weights_dtype"}) {
+  for (const char* key : {"network", "losses", "blocks", "behavior_version", "rf_dropout_broadcast", "weights_dtype",
+                          "frozen", "lora", "gradient_checkpointing"}) {
     root.skip(key);
   }
 }
@@ -159,15 +126,24 @@ std::vector<Assumption> Network::sample_rates() const {
   return rates;
 }
 
+bool Network::has_lora() const {
+  return std::ranges::any_of(state_->parameters,
+                             [](const NamedParameter& named) { return named.parameter->is_low_rank_factor; });
+}
+
+bool Network::recomputes_layers() const { return state_->recomputes_layers; }
+
 Network::Use Network::use() const { return state_->use; }
 
 void Network::place(at::Device device, at::ScalarType compute_type, Use use) {
   using enum ops::WeightsType;
   state_->use = use;
   Parameter::Storage constant{device, state_->weights_type, ops::packing_pays(device, compute_type)};
-  if (use == Use::training) {
-    // A frozen matrix is saved as it is held, and a backward pass would have to unpack it.
-    constant.type = constant.type.value_or(float32);
+  if (use == Use::conversion) {
+    constant = {at::kCPU, std::nullopt};
+  } else if (use == Use::training) {
+    // A frozen matrix is saved as it is held, except under LoRA, and a backward pass would have to unpack it.
+    constant.type = constant.type.value_or(has_lora() && compute_type == at::kBFloat16 ? bfloat16 : float32);
     constant.prepacked = constant.prepacked && constant.type != float32;
   } else if (!constant.type && compute_type == at::kBFloat16) {
     constant.type = bfloat16;
@@ -181,9 +157,9 @@ void Network::place(at::Device device, at::ScalarType compute_type, Use use) {
   }
 }
 
-void Network::initialize_missing(uint64_t seed) {
+void Network::initialize_missing(uint64_t seed, bool only_low_rank) {
   for (const NamedParameter& named : state_->parameters) {
-    if (!named.parameter->has_values()) {
+    if (!named.parameter->has_values() && (named.parameter->is_low_rank_factor || !only_low_rank)) {
       at::Tensor value = at::empty(named.parameter->shape, at::kFloat);
       Rng rng = Rng(seed).derive(named.name);
       named.parameter->initializer(value, rng);
@@ -199,15 +175,20 @@ Plan Network::plan(bool with_losses, const std::vector<std::string>& values) con
 }
 
 Results Network::run(const Plan& plan, const NamedSequences& data, Context& context) const {
+  context.recomputes_layers = state_->recomputes_layers && context.training && c10::GradMode::is_enabled();
+  if (context.recomputes_layers) {
+    context.graphs = nullptr;
+  }
   return plan.schedule_->run(data, context);
 }
 
 std::string Network::describe() const {
-  std::map<std::string, int64_t> counts;
+  std::map<std::string, int64_t> counts, trained;
   int64_t total = 0;
   for (const NamedParameter& named : state_->parameters) {
     const int64_t count = named.parameter->is_buffer ? 0 : element_count(named.parameter->shape);
     counts[named.node] += count;
+    trained[named.node] += named.parameter->trainable ? count : 0;
     total += count;
   }
 
@@ -219,7 +200,10 @@ std::string Network::describe() const {
   }
   for (const Vertex& vertex : state_->graph.vertices()) {
     const int64_t count = counts[vertex.name()];
-    const std::string frozen = vertex.definition.trainable ? "" : "(frozen) ";
+    const std::string frozen = trained[vertex.name()] == count ? ""
+                               : trained[vertex.name()] == 0
+                                   ? "(frozen) "
+                                   : fmt::format("({} trained) ", with_commas(trained[vertex.name()]));
     rows.push_back({vertex.name(), vertex.class_name, sources_of(vertex),
                     vertex.loss ? "" : vertex.outputs[0]->spec.describe(),
                     count == 0 ? "" : frozen + with_commas(count)});

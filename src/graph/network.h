@@ -78,6 +78,9 @@ class Network {
   const std::vector<LossInfo>& losses() const;
   // Each parameter once, in a fixed order.
   const std::vector<NamedParameter>& parameters() const;
+  bool has_lora() const;
+  // The key `gradient_checkpointing`.
+  bool recomputes_layers() const;
   // Of the node, named output or data key that the setting names; an unknown one is an InputError at the setting.
   Spec spec_of(const Setting& reference) const;
   // The searches that the plan runs, by name.
@@ -87,13 +90,14 @@ class Network {
 
   // Drops all values, and decides how each parameter is held on the device, by `weights_dtype` and by whether it will
   // be trained. `compute_type` is that of the activations.
-  enum class Use { training, inference };
+  // For a conversion, the values stay on the CPU as the files have them.
+  enum class Use { training, inference, conversion };
   void place(at::Device device, at::ScalarType compute_type, Use use);
   // That of the latest `place`.
   Use use() const;
   // Draws start values for the parameters that nothing has been loaded into. They depend only on `seed` and the name.
   // Nothing requires a gradient yet.
-  void initialize_missing(uint64_t seed);
+  void initialize_missing(uint64_t seed, bool only_low_rank = false);
 
   Plan plan(bool with_losses, const std::vector<std::string>& values) const;
   // `data` has the plan's keys: floats as float32, integers as int64. If a node throws, context.running() names it.

@@ -25,6 +25,8 @@ using Outputs = std::vector<Sequences>;
 class Node : public Module {
  public:
   virtual Outputs forward(const Inputs& inputs, Context& context) const = 0;
+  // Whether it has layers that go through run_layer.
+  virtual bool has_layers() const { return false; }
 };
 
 struct LossValue {
@@ -95,6 +97,9 @@ class NodeBuilder {
   // Borrows a model of the next label: a node that is a Decoder, or the last of a chain of Stepwise nodes that starts
   // at labels.
   virtual std::shared_ptr<const Decoder> decoder(const Setting& reference) = 0;
+  // Borrows a Decoder node that may itself read this node, so the pointer is set only when the graph is complete. Its
+  // memory_input must be this node's first input.
+  virtual void decoder_later(const Setting& reference, const Decoder*& place) = 0;
   // Adds to the inputs the memory_input of such a model, if it has one.
   virtual std::optional<Spec> memory_of(const Setting& reference) = 0;
 

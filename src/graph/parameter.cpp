@@ -57,6 +57,15 @@ at::Tensor Parameter::dense() const {
   return (role == Role::matrix ? packed->unpacked() : packed->unpacked().t()).contiguous();
 }
 
+at::Tensor Parameter::merged() const {
+  at::Tensor values = dense().to(at::kFloat);
+  if (!low_rank) {
+    return values;
+  }
+  const at::Tensor term = low_rank->down->value.mm(low_rank->up->value);
+  return values.add(role == Role::matrix ? term : term.t(), low_rank->scale);
+}
+
 Parameter::Copies& Parameter::current_copies() const {
   if (!copies.source.is_same(value) || copies.elements != value.const_data_ptr() ||
       copies.version != value._version()) {
@@ -93,11 +102,21 @@ void Parameter::keep_only_cast() const {
 }
 
 ops::Projection Parameter::projection(at::ScalarType type) const {
+  ops::Projection result = base_projection(type);
+  if (low_rank) {
+    result.low_rank = {low_rank->down->cast(type), low_rank->up->cast(type), low_rank->scale};
+  }
+  return result;
+}
+
+ops::Projection Parameter::base_projection(at::ScalarType type) const {
   if (packed) {
     return {.packed = packed};
   }
   std::shared_ptr<const ops::PackedMatrix>& packed_copy = current_copies().packed;
   if (c10::GradMode::is_enabled() || !ops::packing_pays(value.device(), type)) {
+    // No update frees that of a frozen matrix.
+    packed_copy.reset();
     const bool transposed = role == Role::transposed_matrix;
     if (value.is_cuda() && value.scalar_type() == at::kFloat && type != at::kFloat) {
       return {.weight = cast_elements(type), .transposed = transposed, .uncast_weight = value};

@@ -36,14 +36,26 @@ struct Parameter {
     bool prepacked = false;
   };
 
+  // LoRA's term, see ops::Projection::LowRank.
+  struct LowRank {
+    const Parameter* down;
+    const Parameter* up;
+    double scale;
+  };
+
   Shape shape;
   Initializer initializer{};
   // A matrix is [in, out], and a transposed one [out, in].
   Role role = Role::other;
   // A running statistic: saved, but never trained.
   bool is_buffer = false;
-  // False for buffers and in nodes with `trainable: false`.
+  // False for buffers, in nodes with `trainable: false`, and if it is frozen.
   bool trainable = true;
+  // By `frozen` or `lora`. Then a running statistic does not move either.
+  bool is_frozen = false;
+  std::optional<LowRank> low_rank{};
+  // Whether it is one of the two matrices of such a term.
+  bool is_low_rank_factor = false;
   Storage storage{};
   // Always float32 if the parameter is being trained or is no matrix. Undefined while a matrix is packed.
   at::Tensor value{};
@@ -55,6 +67,8 @@ struct Parameter {
   void assign(const at::Tensor& source);
   // The values in the declared shape, however they are held. It shares `value` if there is one.
   at::Tensor dense() const;
+  // The same as float32, with the low-rank term added in.
+  at::Tensor merged() const;
 
   // `value` in another type, with gradients flowing back. The copy is made once for each change of the values.
   at::Tensor cast(at::ScalarType type) const;
@@ -62,6 +76,8 @@ struct Parameter {
   at::Tensor cast_elements(at::ScalarType type) const;
   // A matrix as a projection without bias, for activations of this type.
   ops::Projection projection(at::ScalarType type) const;
+  // The same without the low-rank term.
+  ops::Projection base_projection(at::ScalarType type) const;
   // Frees the copies that `cast` and `projection` keep. Call it after a change that LibTorch's version counter misses,
   // as those of fused optimizers are.
   void drop_copies() const { copies = Copies{}; }

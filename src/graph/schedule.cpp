@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "graph/layer.h"
 
 namespace rtrain {
 
@@ -103,17 +104,9 @@ Result Schedule::run_step(const Step& step, const Class& module, const Inputs& i
       inputs, step.takes_hidden_of->output_layer(), context);
 }
 
-Results Schedule::run(const NamedSequences& data, Context& context) const {
-  std::vector<Sequences> live(graph_.edges().size());
-  for (const std::string& key : data_keys_) {
-    if (!data.contains(key)) {
-      throw InputError("the network needs the data key '{}', which this data does not have", key);
-    }
-    live[graph_.edge(key, "network").id] = data.at(key);
-  }
-
-  Results results;
-  for (const Step& step : steps_) {
+void Schedule::run_steps(std::span<const Step> steps, Live& live, std::vector<LossValue>& losses,
+                         Context& context) const {
+  for (const Step& step : steps) {
     Inputs inputs;
     for (const Edge* input : step.vertex->inputs) {
       inputs.push_back(live[input->id]);
@@ -123,8 +116,8 @@ Results Schedule::run(const NamedSequences& data, Context& context) const {
     context.enter(*vertex.module);
     if (vertex.loss) {
       const c10::AutoGradMode gradients(c10::GradMode::is_enabled() && vertex.loss->trains());
-      results.losses.push_back(run_step<LossValue>(step, static_cast<const Loss&>(*vertex.module), inputs, context));
-      context.leave(results.losses.back().sum);
+      losses.push_back(run_step<LossValue>(step, static_cast<const Loss&>(*vertex.module), inputs, context));
+      context.leave(losses.back().sum);
     } else {
       Outputs outputs = step.stops_at_hidden != nullptr ? step.stops_at_hidden->forward_to_hidden(inputs, context)
                                                         : run_step<Outputs>(step, *vertex.node, inputs, context);
@@ -136,6 +129,70 @@ Results Schedule::run(const NamedSequences& data, Context& context) const {
     for (const Edge* edge : step.releases) {
       live[edge->id] = {};
     }
+  }
+}
+
+void Schedule::run_as_layer(std::span<const Step> steps, Live& live, Context& context) const {
+  // The ids of the edges that come from outside, and of those that later steps need.
+  std::set<size_t> read, kept;
+  for (const Step& step : steps) {
+    for (const Edge* input : step.vertex->inputs) {
+      if (live[input->id].layout) {
+        read.insert(input->id);
+      }
+    }
+    for (const Edge* output : step.vertex->outputs) {
+      kept.insert(output->id);
+    }
+    for (const Edge* edge : step.releases) {
+      kept.erase(edge->id);
+    }
+  }
+  const auto values_of = [](const std::set<size_t>& ids, const Live& from) {
+    std::vector<Sequences> values(ids.size());
+    std::ranges::transform(ids, values.begin(), [&](size_t id) { return from[id]; });
+    return values;
+  };
+  const auto put = [](const std::vector<Sequences>& values, const std::set<size_t>& ids, Live& into) {
+    for (auto value = values.begin(); const size_t id : ids) {
+      into[id] = *value++;
+    }
+  };
+  const Layer layer = [=, this](const Inputs& inputs, Context& inner) {
+    Live own(graph_.edges().size());
+    std::vector<LossValue> no_losses;
+    put(inputs, read, own);
+    run_steps(steps, own, no_losses, inner);
+    return values_of(kept, own);
+  };
+  put(run_layer(layer, values_of(read, live), context), kept, live);
+  for (const Step& step : steps) {
+    for (const Edge* edge : step.releases) {
+      live[edge->id] = {};
+    }
+  }
+}
+
+Results Schedule::run(const NamedSequences& data, Context& context) const {
+  Live live(graph_.edges().size());
+  for (const std::string& key : data_keys_) {
+    if (!data.contains(key)) {
+      throw InputError("the network needs the data key '{}', which this data does not have", key);
+    }
+    live[graph_.edge(key, "network").id] = data.at(key);
+  }
+
+  Results results;
+  for (std::span<const Step> rest = steps_; !rest.empty();) {
+    const auto layer_of = [](const Step& step) -> const std::string& { return step.vertex->definition.layer; };
+    const auto end = std::ranges::find_if(rest, [&](const Step& step) { return layer_of(step) != layer_of(rest[0]); });
+    const std::span<const Step> steps(rest.begin(), end);
+    if (context.recomputes_layers && !layer_of(rest[0]).empty()) {
+      run_as_layer(steps, live, context);
+    } else {
+      run_steps(steps, live, results.losses, context);
+    }
+    rest = rest.subspan(steps.size());
   }
 
   for (const auto& [name, edge] : wanted_) {

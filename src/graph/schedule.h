@@ -2,6 +2,7 @@
 
 #include <map>
 #include <set>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -39,6 +40,11 @@ class Schedule {
   std::vector<int> choose_steps(bool with_losses);
   void fuse_output_layers(const std::vector<int>& readers);
   void place_releases(std::vector<int> readers);
+  // The value of each edge, while it is needed.
+  using Live = std::vector<Sequences>;
+  void run_steps(std::span<const Step> steps, Live& live, std::vector<LossValue>& losses, Context& context) const;
+  // For the steps of one repetition of a block.
+  void run_as_layer(std::span<const Step> steps, Live& live, Context& context) const;
   // `module` is the step's Node or Loss.
   template <typename Result, typename Class>
   static Result run_step(const Step& step, const Class& module, const Inputs& inputs, Context& context);

@@ -58,7 +58,7 @@ struct MetricTally {
       const std::vector<std::string> texts = hypotheses.of(metric.measure->oracle() ? list : list.first(1), done, i);
       const std::string reference = references.of(done, i);
       std::ranges::transform(counts, metric.measure->count_list(texts, reference), counts.begin(), std::plus{});
-      words += double(count_words(reference));
+      words += double(metric.measure->count_words(reference));
       samples.add([&] {
         return Value::Dict{{"seq_tag", done.batch.tags[i]}, {"reference", reference}, {"hypothesis", texts[0]}};
       });

@@ -84,7 +84,7 @@ class HypothesisPool {
       for (int64_t i = 0; i < done.batch.size(); ++i, ++sequence) {
         const std::string reference = references.of(done, i);
         const std::vector<std::string> texts = hypotheses.of(found[i], done, i);
-        words += count_words(reference);
+        words += metric.measure->count_words(reference);
         std::ranges::transform(total, metric.measure->count(texts[0], reference), total.begin(), std::plus{});
         for (size_t rank = 0; rank < texts.size(); ++rank) {
           const Hypothesis& own = found[i][rank];

@@ -1,10 +1,13 @@
 #include "metrics/text_metrics.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 #include <map>
 
 #include "base/edit_distance.h"
+#include "base/letters.h"
 #include "base/text.h"
 #include "config/registry.h"
 
@@ -105,6 +108,35 @@ class Bleu final : public TextMetric {
   }
 };
 
+// Another metric, on simplified texts.
+class LenientMetric final : public TextMetric {
+ public:
+  LenientMetric(std::unique_ptr<TextMetric> strict, bool ignores_case, bool ignores_punctuation)
+      : strict_(std::move(strict)), ignores_case_(ignores_case), ignores_punctuation_(ignores_punctuation) {}
+
+  Counts count(std::string_view hypothesis, std::string_view reference) const override {
+    return strict_->count(simplified(hypothesis), simplified(reference));
+  }
+  double value(const Counts& total) const override { return strict_->value(total); }
+  bool higher_is_better() const override { return strict_->higher_is_better(); }
+  bool oracle() const override { return strict_->oracle(); }
+  int64_t count_words(std::string_view reference) const override { return strict_->count_words(simplified(reference)); }
+
+ private:
+  std::string simplified(std::string_view written) const {
+    std::string text = replace_invalid_utf8(written);
+    if (ignores_punctuation_) {
+      // A dash between two spaces leaves both behind.
+      text = fmt::to_string(fmt::join(split_words(without_punctuation(text)), " "));
+    }
+    return ignores_case_ ? to_lower_case(text) : text;
+  }
+
+  std::unique_ptr<TextMetric> strict_;
+  bool ignores_case_;
+  bool ignores_punctuation_;
+};
+
 MetricClass::Maker error_rate_over(ErrorRate::Tokenizer tokenize) {
   return [tokenize](const Options& options) {
     return std::make_unique<ErrorRate>(tokenize, options.get("oracle", false));
@@ -132,7 +164,9 @@ TextMetric::Counts TextMetric::count_list(const std::vector<std::string>& hypoth
   return best;
 }
 
-int64_t count_words(std::string_view text) { return std::ssize(words_of(replace_invalid_utf8(text))); }
+int64_t TextMetric::count_words(std::string_view reference) const {
+  return std::ssize(words_of(replace_invalid_utf8(reference)));
+}
 
 void MetricClass::add_builtin(Registry& registry) {
   registry.add<MetricClass>("wer", error_rate_over(words_of));
@@ -142,7 +176,13 @@ void MetricClass::add_builtin(Registry& registry) {
 }
 
 std::unique_ptr<TextMetric> make_text_metric(const Options& options) {
-  return Registry::global().find<MetricClass>(options)(options);
+  std::unique_ptr<TextMetric> metric = Registry::global().find<MetricClass>(options)(options);
+  const bool ignores_case = options.get("ignore_case", false);
+  const bool ignores_punctuation = options.get("ignore_punctuation", false);
+  if (ignores_case || ignores_punctuation) {
+    return std::make_unique<LenientMetric>(std::move(metric), ignores_case, ignores_punctuation);
+  }
+  return metric;
 }
 
 std::vector<Metric> read_metrics(const Options& root) {

@@ -23,12 +23,11 @@ class TextMetric {
 
   // Whether the metric looks beyond a list's first hypothesis.
   virtual bool oracle() const { return false; }
+  // As `wer` counts them.
+  virtual int64_t count_words(std::string_view reference) const;
   // Of the first hypothesis, or, for an oracle, of the one with the fewest errors. The list must not be empty.
   Counts count_list(const std::vector<std::string>& hypotheses, std::string_view reference) const;
 };
-
-// As `wer` counts them.
-int64_t count_words(std::string_view text);
 
 class Registry;
 

@@ -38,11 +38,17 @@ inline void append(Tensors& tensors, const Tensors& more) { tensors.insert(tenso
 
 // For naming the saved tensors in a structured binding.
 template <size_t Count>
+std::array<at::Tensor, Count> unpack_first(const Tensors& saved) {
+  TORCH_INTERNAL_ASSERT(saved.size() >= Count);
+  std::array<at::Tensor, Count> tensors;
+  std::copy_n(saved.begin(), Count, tensors.begin());
+  return tensors;
+}
+
+template <size_t Count>
 std::array<at::Tensor, Count> unpack(const Tensors& saved) {
   TORCH_INTERNAL_ASSERT(saved.size() == Count);
-  std::array<at::Tensor, Count> tensors;
-  std::ranges::copy(saved, tensors.begin());
-  return tensors;
+  return unpack_first<Count>(saved);
 }
 
 }  // namespace rtrain::ops

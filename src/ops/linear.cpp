@@ -11,6 +11,7 @@
 #include "ops/branch.h"
 #include "ops/column_sums.h"
 #include "ops/differentiable.h"
+#include "ops/low_rank.h"
 #include "ops/packed_matrix.h"
 #include "ops/paths.h"
 #include "ops/product.h"
@@ -25,7 +26,8 @@ struct Products {
       : packed(projection.packed),
         transposed(projection.transposed),
         trains_weight(!packed && projection.trained_weight().requires_grad()),
-        has_uncast_weight(projection.uncast_weight.defined()) {}
+        has_uncast_weight(projection.uncast_weight.defined()),
+        low_rank_scale(projection.low_rank ? projection.low_rank->scale : 0) {}
 
   // x * weight + bias, where the bias may be undefined.
   at::Tensor project(const at::Tensor& x, const Projection& projection, const at::Tensor& bias) const {
@@ -33,7 +35,8 @@ struct Products {
                   : product(x, projection.matrix(x.scalar_type()), bias, hint(sparse_input, false));
   }
 
-  // The last product of a branch, with as much of what follows as it can add for nothing.
+  // The last product of a branch, with as much of what follows as it can add for nothing. What its low-rank term saves
+  // comes after `saved`.
   Branch finish(const at::Tensor& x, const Projection& projection, const Residual& residual, Tensors saved,
                 BackwardFunction backward) const {
     const bool masks = !draw_mask(residual.dropout, residual.scale).is_identity();
@@ -44,6 +47,7 @@ struct Products {
     branch.forward.result =
         branch.has_stream ? packed->multiply(x, projection.bias, residual.stream)
                           : project(x, projection, branch.has_bias ? projection.bias_for_product() : at::Tensor());
+    append(branch.forward.saved, add_low_rank(branch.forward.result, x, projection));
     return branch;
   }
 
@@ -77,6 +81,7 @@ struct Products {
   bool transposed;
   bool trains_weight;
   bool has_uncast_weight;
+  double low_rank_scale;
   bool sparse_input = false;
   bool sparse_gradient = false;
 };
@@ -91,11 +96,18 @@ at::Tensor fast_linear(const at::Tensor& x, const Projection& projection, const 
   const Products products(projection);
   const auto backward = [products, to_input = x.requires_grad()](const at::Tensor& gradient,
                                                                  const Tensors& saved) -> Tensors {
-    const auto& [x, weight] = unpack<2>(saved);
-    return {to_input ? products.input_gradient(weight, gradient) : at::Tensor(), products.weight_gradient(x, gradient)};
+    const auto& [x, weight] = unpack_first<2>(saved);
+    const LowRankBackward low_rank(saved, 2, products.low_rank_scale, gradient);
+    Tensors gradients = {to_input ? products.input_gradient(weight, gradient) : at::Tensor(),
+                         products.weight_gradient(x, gradient)};
+    low_rank.add_to_input_gradient(gradients[0]);
+    append(gradients, low_rank.gradients(x));
+    return gradients;
   };
   const auto branch = [&] { return products.finish(x, projection, residual, {x, projection.weight}, backward); };
-  return join_branch({x, projection.trained_weight()}, branch, projection.bias, residual);
+  Tensors inputs = {x, projection.trained_weight()};
+  append(inputs, low_rank_inputs(projection));
+  return join_branch(inputs, branch, projection.bias, residual);
 }
 
 // Keeps only the hidden layer's input: its output is computed again in the pass that finds the input's gradient.
@@ -112,11 +124,13 @@ at::Tensor fast_feed_forward(const at::Tensor& x, const Projection& in, const ke
     return bias.defined() && bias.is_cuda() ? values_of(bias) : kernels::Floats{};
   };
   const auto backward = [=](const at::Tensor& gradient, const Tensors& saved) -> Tensors {
-    const auto& [x, in_weight, in_bias, inner, out_weight] = unpack<5>(saved);
+    const auto& [x, in_weight, in_bias, inner, out_weight] = unpack_first<5>(saved);
     const at::Tensor hidden_gradient = second.input_gradient(out_weight, gradient);
+    const LowRankBackward out_low_rank(saved, 5 + LowRankBackward::kSaved, second.low_rank_scale, gradient);
+    out_low_rank.add_to_input_gradient(hidden_gradient);
     const at::Tensor inner_gradient = function.gated ? inner.new_empty(inner.sizes()) : hidden_gradient;
-    const at::Tensor hidden =
-        in_place || !second.trains_weight ? at::Tensor() : inner.new_empty(hidden_gradient.sizes());
+    const bool needs_hidden = !in_place && (second.trains_weight || out_low_rank.is_present());
+    const at::Tensor hidden = needs_hidden ? inner.new_empty(hidden_gradient.sizes()) : at::Tensor();
     const kernels::ActivationTask forward{function, matrix_of(inner), matrix_of(hidden),
                                           in_place ? kernels::Floats{} : kernel_bias(in_bias)};
     const int64_t parts = kernels::Tiles(x.size(0), hidden_gradient.size(1)).parts;
@@ -124,17 +138,27 @@ at::Tensor fast_feed_forward(const at::Tensor& x, const Projection& in, const ke
     run_task(
         kernels::ActivationBackwardTask{forward, matrix_of(hidden_gradient), matrix_of(inner_gradient), sums.task()},
         x.device());
-    return {first.input_gradient(in_weight, inner_gradient), first.weight_gradient(x, inner_gradient),
-            sums.gradient_of(in_bias), second.weight_gradient(in_place ? inner : hidden, gradient)};
+    Tensors gradients = {first.input_gradient(in_weight, inner_gradient), first.weight_gradient(x, inner_gradient),
+                         sums.gradient_of(in_bias), second.weight_gradient(in_place ? inner : hidden, gradient)};
+    const LowRankBackward in_low_rank(saved, 5, first.low_rank_scale, inner_gradient);
+    in_low_rank.add_to_input_gradient(gradients[0]);
+    append(gradients, in_low_rank.gradients(x));
+    append(gradients, out_low_rank.gradients(in_place ? inner : hidden));
+    return gradients;
   };
   const auto branch = [&] {
     const at::Tensor inner = first.project(x, in, x.is_cpu() ? in.bias : at::Tensor());
+    Tensors saved = {x, in.weight, in.bias, inner, out.weight};
+    append(saved, add_low_rank(inner, x, in));
     const at::Tensor hidden =
         in_place ? inner : x.new_empty({x.size(0), function.gated ? inner.size(1) / 2 : inner.size(1)});
     run_task(kernels::ActivationTask{function, matrix_of(inner), matrix_of(hidden), kernel_bias(in.bias)}, x.device());
-    return second.finish(hidden, out, residual, {x, in.weight, in.bias, inner, out.weight}, backward);
+    return second.finish(hidden, out, residual, std::move(saved), backward);
   };
-  return join_branch({x, in.trained_weight(), in.bias, out.trained_weight()}, branch, out.bias, residual);
+  Tensors inputs = {x, in.trained_weight(), in.bias, out.trained_weight()};
+  append(inputs, low_rank_inputs(in));
+  append(inputs, low_rank_inputs(out));
+  return join_branch(inputs, branch, out.bias, residual);
 }
 
 at::Tensor copy_slices(const at::Tensor& x, int64_t dim, const std::vector<int64_t>& places) {
@@ -225,15 +249,13 @@ const CudaPath kFeedForwardPath("feed_forward", &feed_forward_trial);
 }  // namespace
 
 at::Tensor linear(const at::Tensor& x, const Projection& projection, const Residual& residual) {
-  if (const std::optional<Projection::LowRank>& added = projection.low_rank) {
-    Projection base = projection;
-    base.low_rank.reset();
-    const Residual onto_base{.stream = linear(x, base), .scale = added->scale};
-    return add_residual(linear(linear(x, Projection{added->down}), Projection{added->up}, onto_base), residual);
-  }
   if (!takes_fast_path(x) && (projection.packed || !kLinearPath.takes(x))) {
     const at::Tensor bias = projection.bias.defined() ? projection.bias.to(x.scalar_type()) : at::Tensor();
-    return add_residual(at::linear(x, projection.matrix(x.scalar_type()).t(), bias), residual);
+    at::Tensor y = at::linear(x, projection.matrix(x.scalar_type()).t(), bias);
+    if (const std::optional<Projection::LowRank>& added = projection.low_rank) {
+      y = y.add(x.matmul(added->down).matmul(added->up), added->scale);
+    }
+    return add_residual(y, residual);
   }
   if (!joins_in_place(x, projection, residual.stream)) {
     return add_residual(linear(x, projection), residual);
@@ -243,14 +265,14 @@ at::Tensor linear(const at::Tensor& x, const Projection& projection, const Resid
 
 at::Tensor feed_forward(const at::Tensor& x, const FeedForward& block, const Residual& residual) {
   const bool fusable = x.dim() == 2 && has_kernel(block.activation) && (!block.gate || has_kernel(*block.gate)) &&
-                       !block.in.low_rank && !block.out.low_rank && joins_in_place(x, block.out, residual.stream);
+                       joins_in_place(x, block.out, residual.stream);
   const bool dense = !block.in.packed && !block.out.packed;
   if (fusable && (takes_fast_path(x) || (dense && kFeedForwardPath.takes(x)))) {
     Projection in = block.in;
     Projection out = block.out;
     kernels::MaskedActivation function{block.activation, block.gate.has_value(),
                                        block.gate.value_or(Activation::identity), draw_mask(block.dropout)};
-    if (function.mask.shared_by_rows && dense && x.is_cpu()) {
+    if (function.mask.shared_by_rows && dense && x.is_cpu() && !in.low_rank && !out.low_rank) {
       leave_out_dropped(x.size(0), in, function, out);
     }
     return fast_feed_forward(x, in, function, out, residual);

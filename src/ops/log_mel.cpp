@@ -28,13 +28,43 @@ Array hann_window(int64_t length) {
   return Array::of(std::move(weights));
 }
 
-Array mel_filters(const LogMel::Settings& settings) {
+// The frequency that lies this share of the way from 0 to `highest` on the mel scale.
+double htk_frequency(double share, double highest) {
   constexpr double kBreakHertz = 700;
-  const double mel_step =
-      std::log1p(settings.sampling_rate / 2 / kBreakHertz) / static_cast<double>(settings.bands + 1);
+  return kBreakHertz * std::expm1(share * std::log1p(highest / kBreakHertz));
+}
+
+// The scale has 15 units up to 1 kHz, and 27 more for each factor of 6.4.
+double slaney_frequency(double share, double highest) {
+  const double log_step = std::log(6.4) / 27;
+  const double mel = share * (highest < 1000 ? 15 * highest / 1000 : 15 + std::log(highest / 1000) / log_step);
+  return mel < 15 ? 1000 * mel / 15 : 1000 * std::exp((mel - 15) * log_step);
+}
+
+// Gives one frame for each whole step.
+Sequences with_mirrored_ends(const Sequences& samples, const Window& frames) {
+  const Layout& layout = *samples.layout;
+  Lengths lengths;
+  std::vector<int64_t> rows;
+  for (int64_t i = 0; i < layout.size(); ++i) {
+    const int64_t length = layout.lengths()[i];
+    const int64_t count = length / frames.stride;
+    lengths.push_back(count == 0 ? 0 : (count - 1) * frames.stride + frames.size);
+    const int64_t period = std::max<int64_t>(2 * length - 2, 1);
+    for (int64_t place = -frames.size / 2; place < lengths.back() - frames.size / 2; ++place) {
+      const int64_t phase = place >= 0 && place < length ? place : std::abs(place) % period;
+      rows.push_back(layout.offsets()[i] + (phase < length ? phase : period - phase));
+    }
+  }
+  return {samples.values.index_select(0, to_device(std::move(rows), layout.device())),
+          layout.with_lengths(std::move(lengths))};
+}
+
+Array mel_filters(const LogMel::Settings& settings) {
+  const double hertz_per_bin = settings.sampling_rate / static_cast<double>(settings.fft_size);
   const auto corner = [&](int64_t point) {
-    const double hertz = kBreakHertz * std::expm1(mel_step * static_cast<double>(point));
-    return hertz * static_cast<double>(settings.fft_size) / settings.sampling_rate;
+    const double share = static_cast<double>(point) / static_cast<double>(settings.bands + 1);
+    return (settings.slaney ? slaney_frequency : htk_frequency)(share, settings.sampling_rate / 2) / hertz_per_bin;
   };
   const int64_t bins = settings.fft_size / 2 + 1;
   std::vector<float> weights(bins * settings.bands);
@@ -42,10 +72,11 @@ Array mel_filters(const LogMel::Settings& settings) {
     const double low = corner(band);
     const double peak = corner(band + 1);
     const double high = corner(band + 2);
+    const double top = settings.slaney ? 2 / ((high - low) * hertz_per_bin) : 1;
     for (int64_t bin = 0; bin < bins; ++bin) {
       const auto x = static_cast<double>(bin);
       const double height = std::min((x - low) / (peak - low), (high - x) / (high - peak));
-      weights[bin * settings.bands + band] = static_cast<float>(std::max(height, 0.0));
+      weights[bin * settings.bands + band] = static_cast<float>(top * std::max(height, 0.0));
     }
   }
   return Array::of(std::move(weights), {bins, settings.bands});
@@ -55,12 +86,14 @@ Array mel_filters(const LogMel::Settings& settings) {
 
 LogMel::LogMel(const Settings& settings)
     : frames_{.size = settings.window_length, .stride = settings.step},
+      centered_(settings.centered),
       fft_size_(settings.fft_size),
       log_scale_(1 / std::log(settings.log_base)),
       window_(hann_window(settings.window_length)),
       filters_(mel_filters(settings)) {}
 
-Sequences LogMel::operator()(const Sequences& samples) const {
+Sequences LogMel::operator()(const Sequences& given) const {
+  const Sequences samples = centered_ ? with_mirrored_ends(given, frames_) : given;
   const LayoutPtr layout = layout_after(samples.layout, frames_);
   const at::Tensor waveform = at_least_float32(samples.values);
   if (layout->rows() == 0) {

@@ -19,6 +19,11 @@ class LogMel {
     int64_t step;
     int64_t fft_size;
     double log_base;
+    // Slaney's scale is linear below 1 kHz, and his filters have equal areas. Otherwise it is HTK's, with equal
+    // heights.
+    bool slaney = false;
+    // Frame i has its middle at sample i * step, and the samples are mirrored at both ends.
+    bool centered = false;
   };
 
   explicit LogMel(const Settings& settings);
@@ -40,6 +45,7 @@ class LogMel {
   at::Tensor fast(const at::Tensor& samples, const Layout& layout) const;
 
   Window frames_;
+  bool centered_;
   int64_t fft_size_;
   double log_scale_;
   Array window_;

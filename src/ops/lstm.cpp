@@ -37,8 +37,8 @@ kernels::LstmSchedule schedule_of(const Layout& layout, int64_t direction) {
 
 // In ATen's order, with its second bias, and as views of one block, which saves cuDNN a copy and a warning.
 Tensors joined_weights(const LstmWeights& weights, at::ScalarType type) {
-  const at::Tensor input = weights.input.matrix(type).t();
-  const at::Tensor recurrent = weights.recurrent.matrix(type).t();
+  const at::Tensor input = weights.input.merged_matrix(type).t();
+  const at::Tensor recurrent = weights.recurrent.merged_matrix(type).t();
   const at::Tensor zeros = input.new_zeros({input.size(0)});
   const at::Tensor bias = weights.input.bias.defined() ? weights.input.bias.to(type) : zeros;
   const Tensors parts = at::cat({input.flatten(), recurrent.flatten(), bias, zeros})
@@ -90,12 +90,11 @@ at::Tensor fast_recurrence(const at::Tensor& inputs, const at::Tensor& recurrent
 }  // namespace
 
 at::Tensor lstm(const Sequences& x, const LstmWeights& weights, int64_t direction) {
-  TORCH_INTERNAL_ASSERT(!weights.input.low_rank && !weights.recurrent.low_rank);
   TORCH_CHECK(x.values.size(0) == x.layout->rows(), "an LSTM got values that do not match their layout");
   if (!takes_fast_path(x.values)) {
     return plain_lstm(x, weights, direction);
   }
-  return fast_recurrence(linear(x.values, weights.input), weights.recurrent.matrix(x.values.scalar_type()).t(),
+  return fast_recurrence(linear(x.values, weights.input), weights.recurrent.merged_matrix(x.values.scalar_type()).t(),
                          schedule_of(*x.layout, direction));
 }
 

@@ -23,6 +23,10 @@ at::Tensor Projection::matrix(at::ScalarType type) const {
   return transposed ? tracked.t() : tracked;
 }
 
+at::Tensor Projection::merged_matrix(at::ScalarType type) const {
+  return low_rank ? matrix(type).addmm(low_rank->down, low_rank->up, 1, low_rank->scale) : matrix(type);
+}
+
 at::Tensor as_cast_of(const at::Tensor& source, const at::Tensor& cast) {
   const auto backward = [type = source.scalar_type()](const at::Tensor& gradient, const Tensors&) -> Tensors {
     return {gradient.to(type)};

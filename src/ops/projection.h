@@ -46,6 +46,8 @@ struct Projection {
   // [in, out], with gradients, without the low-rank term. A packed matrix is unpacked for this, to the activations'
   // `type`.
   at::Tensor matrix(at::ScalarType type) const;
+  // The same with the low-rank term added in.
+  at::Tensor merged_matrix(at::ScalarType type) const;
 };
 
 // `cast`, which holds the values of `source` in another type, with its gradient flowing back to `source`.

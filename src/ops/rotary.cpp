@@ -4,6 +4,7 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/stack.h>
 
+#include "base/error.h"
 #include "kernels/cpu/rotation.h"
 #include "ops/cuda_path.h"
 #include "ops/differentiable.h"
@@ -15,7 +16,11 @@ namespace rtrain::ops {
 namespace {
 
 const at::Tensor& rotary_table(const Rotary& rotary, int64_t length, at::Device device) {
-  return sinusoids({.count = rotary.pairs, .divisor = rotary.pairs, .base = rotary.base}, length, device);
+  if (length > rotary.max_length.value_or(length)) {
+    throw Error("a sequence of {} frames is longer than the max_length of the rotary positions, {}", length,
+                *rotary.max_length);
+  }
+  return sinusoids({rotary.pairs, rotary.pairs, rotary.base, rotary.scaling}, length, device);
 }
 
 at::Tensor plain_rotate(const at::Tensor& x, const at::Tensor& positions, int64_t length, const Rotary& rotary) {

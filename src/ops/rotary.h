@@ -14,6 +14,9 @@ struct Rotary {
   // Pair i is the features 2i and 2i + 1. Otherwise it is i and pairs + i, as in Llama's published weights.
   bool interleaved = true;
   double base = kSinusoidBase;
+  FrequencyScaling scaling{};
+  // If it is set, a longer sequence is an Error.
+  std::optional<int64_t> max_length{};
 
   // For the kernels, at positions below `length`.
   kernels::Rotation rotation(int64_t length, at::Device device) const;

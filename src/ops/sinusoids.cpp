@@ -9,6 +9,7 @@
 #include <cmath>
 #include <list>
 #include <mutex>
+#include <numbers>
 
 namespace rtrain::ops {
 namespace {
@@ -29,14 +30,42 @@ struct SinusoidTable {
   at::Tensor values;
 };
 
+// From 0 for a frequency that stays to 1 for one that is divided by the whole factor.
+at::Tensor scaled_shares(const Frequencies& frequencies, const at::Tensor& indices, const at::Tensor& unscaled) {
+  const FrequencyScaling& scaling = frequencies.scaling;
+  const double turns_of_first = scaling.original_length / (2 * std::numbers::pi);
+  if (scaling.kind == FrequencyScaling::Kind::llama3) {
+    return ((scaling.many_turns - unscaled * turns_of_first) / (scaling.many_turns - scaling.few_turns)).clamp(0, 1);
+  }
+  const auto index_with = [&](double turns) {
+    return static_cast<double>(frequencies.divisor) * std::log(turns_of_first / turns) / std::log(frequencies.base);
+  };
+  double first = index_with(scaling.many_turns);
+  double last = index_with(scaling.few_turns);
+  first = std::max(scaling.truncate ? std::floor(first) : first, 0.0);
+  last = std::min(scaling.truncate ? std::ceil(last) : last, static_cast<double>(2 * frequencies.count - 1));
+  return ((indices - first) / (last == first ? 1e-3 : last - first)).clamp(0, 1);
+}
+
+at::Tensor frequency_values(const Frequencies& frequencies, const at::TensorOptions& options) {
+  const at::Tensor indices = at::arange(frequencies.count, options);
+  const at::Tensor unscaled =
+      (indices * (-std::log(frequencies.base) / static_cast<double>(frequencies.divisor))).exp();
+  const at::Tensor divided = unscaled / frequencies.scaling.factor;
+  return frequencies.scaling.kind == FrequencyScaling::Kind::linear
+             ? divided
+             : unscaled + (divided - unscaled) * scaled_shares(frequencies, indices, unscaled);
+}
+
 at::Tensor compute_sinusoids(const SinusoidKind& kind, int64_t end) {
   const Frequencies& frequencies = kind.frequencies;
   // In float32 the angles of late positions would lose several digits.
   const at::TensorOptions doubles = at::TensorOptions(kind.device).dtype(at::kDouble);
-  const double step = -std::log(frequencies.base) / static_cast<double>(frequencies.divisor);
-  const at::Tensor angles = at::arange(kind.is_signed ? 1 - end : 0, end, doubles)
-                                .outer((at::arange(frequencies.count, doubles) * step).exp());
-  return at::cat({angles.sin().to(at::kFloat), angles.cos().to(at::kFloat)}, 1).to(kind.type);
+  const at::Tensor angles =
+      at::arange(kind.is_signed ? 1 - end : 0, end, doubles).outer(frequency_values(frequencies, doubles));
+  return at::cat({angles.sin().to(at::kFloat), angles.cos().to(at::kFloat)}, 1)
+      .mul_(frequencies.scaling.amplitude)
+      .to(kind.type);
 }
 
 const SinusoidTable& sinusoid_table(SinusoidKind kind, int64_t positions) {

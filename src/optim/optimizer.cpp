@@ -179,14 +179,15 @@ void Optimizer::update(const std::vector<at::Tensor>& gradients, double rate, co
   ops::update_followers(unreached.parameters, unreached.followers, skip);
 }
 
-Value::Dict Optimizer::save(double rate) const {
+Value::Dict Optimizer::save(double rate,
+                            const std::function<ParameterState(size_t, const ParameterState&)>& complete) const {
   Value::List names, groups;
   Value::Dict states;
   for (const Group& group : groups_) {
     Value::List indices;
     for (const size_t i : group.members) {
       Value::Dict state;
-      for (const auto& [name, tensor] : states_[i]) {
+      for (const auto& [name, tensor] : complete ? complete(i, states_[i]) : states_[i]) {
         state.emplace_back(name, to_array(tensor));
       }
       if (!state.empty()) {
@@ -204,7 +205,7 @@ Value::Dict Optimizer::save(double rate) const {
   return {{"optimizer", Value::Dict{{"state", states}, {"param_groups", groups}}}, {"param_names", names}};
 }
 
-void Optimizer::load(const Value& file) {
+void Optimizer::load(const Value& file, const std::function<bool(size_t)>& holds) {
   const Value::List& names = file.at("param_names").as_list();
   std::map<std::string, const Value*> stored;
   for (const auto& [index, state] : file.at("optimizer").at("state").as_dict()) {
@@ -216,7 +217,8 @@ void Optimizer::load(const Value& file) {
   int64_t foreign = 0;
   for (size_t i = 0; i < parameters_.size(); ++i) {
     const auto found = stored.find(parameters_[i].name);
-    states_[i] = found == stored.end() ? ParameterState{} : read_state(*found->second, parameters_[i]);
+    states_[i] =
+        found == stored.end() || (holds && !holds(i)) ? ParameterState{} : read_state(*found->second, parameters_[i]);
     if (!states_[i].empty() && !rule_->continues(states_[i])) {
       states_[i].clear();
       ++foreign;

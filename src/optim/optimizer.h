@@ -47,8 +47,11 @@ class Optimizer {
               const ops::Followers& moving_average = {});
 
   // The entries `optimizer` and `param_names` of an optimizer file, and back. Parameters are matched by name.
-  Value::Dict save(double rate) const;
-  void load(const Value& file);
+  // The functions are for ranks that each hold a part, and take a parameter's index: `complete` gives its state, from
+  // wherever that is, and `holds` whether it belongs here.
+  Value::Dict save(double rate,
+                   const std::function<ParameterState(size_t, const ParameterState& own)>& complete = {}) const;
+  void load(const Value& file, const std::function<bool(size_t)>& holds = {});
 
  private:
   struct Group {

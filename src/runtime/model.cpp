@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "base/log.h"
+#include "base/notice.h"
 #include "nn/classes.h"
 #include "ops/transfer.h"
 #include "runtime/determinism.h"
@@ -86,7 +87,11 @@ Model::Model(const Options& root, Specs specs, Device device)
     : specs_(std::move(specs)),
       device_(std::move(device)),
       network_(root, specs_, all_classes()),
-      graphs_(device_.make_graphs()) {}
+      graphs_(device_.make_graphs()) {
+  if (graphs_ && network_.recomputes_layers()) {
+    warn_once("no_effect", "{}: CUDA graphs are not used with gradient_checkpointing", root.where("cuda"));
+  }
+}
 
 Results Model::run(const Plan& plan, const Batch& batch, Context& context) const {
   const std::vector<at::Tensor> tensors = device_.upload([&] {

@@ -16,10 +16,20 @@ std::vector<NamedParameter> model_parameters(const Experiment& experiment);
 LabelFingerprints model_labels(const Experiment& experiment);
 
 // Loads the parameters for a command that runs `plan` and does not train. Gives the checkpoint's epoch, or 0.
-int64_t load_for_inference(Experiment& experiment, const CheckpointChoice& choice, const Plan& plan);
+int64_t load_for_inference(Experiment& experiment, const CheckpointChoice& choice, const Plan& plan,
+                           Network::Use use = Network::Use::inference);
+
+// An InputError unless the key `pretrained` has all parameters that it does not call fresh. Reads no more than it must.
+void check_pretrained(const Experiment& experiment);
+
+struct TrainingStart {
+  // Those to train and save.
+  std::vector<NamedParameter> parameters;
+  // What a checkpoint of them must record beside its tensors.
+  Value::Dict record;
+};
 
 // Loads the parameters from `checkpoint`, if there is one, and from the preloads, and draws start values for the rest.
-// Gives those to train and save.
-std::vector<NamedParameter> load_for_training(Experiment& experiment, const Checkpoint* checkpoint, bool first_epoch);
+TrainingStart load_for_training(Experiment& experiment, const Checkpoint* checkpoint, bool first_epoch);
 
 }  // namespace rtrain

@@ -6,6 +6,7 @@ namespace rtrain {
 
 void register_search_classes(Registry& registry) {
   register_beam_search_classes(registry);
+  register_choose_labels(registry);
   register_prior_classes(registry);
   register_rerank_classes(registry);
   register_rescoring_classes(registry);

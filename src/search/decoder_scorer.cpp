@@ -7,6 +7,7 @@
 
 #include "graph/decoder.h"
 #include "ops/transfer.h"
+#include "search/label_rules.h"
 #include "search/labels.h"
 #include "search/scorer.h"
 
@@ -21,6 +22,7 @@ struct DecoderModel {
   // The decoder's number for each label of the search, and whether the two sets of numbers differ at all.
   std::vector<int64_t> labels;
   bool renumbers = false;
+  LabelRules rules;
 };
 
 // The decoder reads a hypothesis's labels only when scores are wanted for it. So a prompt is read in one pass, in the
@@ -32,7 +34,9 @@ class DecoderScoring final : public Scoring {
         context_(context),
         device_(sources.device),
         state_(model.decoder->start(sources.count, sources.input, context)),
-        columns_(model.renumbers ? to_device(model.labels, device_) : at::Tensor()) {
+        columns_(model.renumbers ? to_device(model.labels, device_) : at::Tensor()),
+        rules_(model.rules.on(device_)),
+        is_at_start_(sources.count, true) {
     if (model.bos_label) {
       label_pool_.push_back(*model.bos_label);
     }
@@ -44,6 +48,7 @@ class DecoderScoring final : public Scoring {
     // The hypotheses that are not empty: their places in the result, and the rows of their last hidden states.
     std::vector<int64_t> places;
     std::vector<int64_t> last_rows;
+    std::vector<int64_t> rows_at_start;
     places.reserve(hypotheses.size());
     last_rows.reserve(hypotheses.size());
     int64_t rows = 0;
@@ -51,6 +56,9 @@ class DecoderScoring final : public Scoring {
       const int64_t count = counts[hypotheses[place]] = unread_[hypotheses[place]].size();
       rows += count;
       if (count > 0) {
+        if (is_at_start_[hypotheses[place]]) {
+          rows_at_start.push_back(std::ssize(places));
+        }
         places.push_back(place);
         last_rows.push_back(rows - 1);
       }
@@ -60,6 +68,7 @@ class DecoderScoring final : public Scoring {
     }
 
     const at::Tensor logits = model_.decoder->logits(hidden_states(std::move(counts), std::move(last_rows)), context_);
+    rules_.apply(logits, std::move(rows_at_start));
     if (places.size() == hypotheses.size() && !model_.renumbers) {
       return {.values = logits, .are_logits = true};
     }
@@ -76,8 +85,10 @@ class DecoderScoring final : public Scoring {
   void extend(const Extensions& next) override {
     state_->select(next.parents);
     std::vector<LabelRange> unread(next.size());
+    std::vector<bool> is_at_start(next.size());
     for (int64_t i = 0; i < next.size(); ++i) {
       if (next.labels[i] == Extensions::kNoLabel) {
+        is_at_start[i] = is_at_start_[next.parents[i]];
         unread[i] = unread_[next.parents[i]];
       } else {
         label_pool_.push_back(model_.labels.at(next.labels[i]));
@@ -85,6 +96,7 @@ class DecoderScoring final : public Scoring {
       }
     }
     unread_ = std::move(unread);
+    is_at_start_ = std::move(is_at_start);
   }
 
   void append(const LabelSequences& labels) override {
@@ -168,6 +180,7 @@ class DecoderScoring final : public Scoring {
     for (int64_t first = 0; first < hidden.size(0); first += piece_rows) {
       const int64_t rows = std::min(piece_rows, hidden.size(0) - first);
       const LabelScores piece{model_.decoder->logits(hidden.narrow(0, first, rows), context_), true};
+      rules_.apply(piece.values, {});
       scores.push_back(piece.at_indices(at::arange(rows, targets.options()), targets.narrow(0, first, rows)));
     }
     return at::cat(scores);
@@ -185,6 +198,9 @@ class DecoderScoring final : public Scoring {
   std::unique_ptr<DecoderState> state_;
   // model_.labels on the device, if the model renumbers.
   at::Tensor columns_;
+  LabelRules rules_;
+  // For each hypothesis, whether the search has yet to add a label to its prompt.
+  std::vector<bool> is_at_start_;
   // Labels in the decoder's numbers. It only grows, so hypotheses can share its ranges.
   std::vector<int64_t> label_pool_;
   // For each hypothesis, the labels that the decoder has not read yet.
@@ -210,6 +226,7 @@ class DecoderScorer final : public Scorer {
       eos = required_label(options, "eos_label", size, alphabet.eos_label);
     }
     model_.labels = model_labels(options, alphabet, size, eos);
+    model_.rules = LabelRules(options, size, eos);
     model_.renumbers = size != alphabet.size || eos != alphabet.end;
   }
 

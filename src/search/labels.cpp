@@ -26,6 +26,24 @@ std::optional<int64_t> label_unless_null(const Options& options, std::string_vie
   return options.has(key) ? optional_label(options, key, size, fallback) : required_label(options, key, size, fallback);
 }
 
+int64_t read_label(const Setting& setting, int64_t size) {
+  const auto label = setting.as<int64_t>();
+  if (label < 0 || label >= size) {
+    throw setting.error("{} is not one of the model's {} labels; use 0 to {}", label, size, size - 1);
+  }
+  return label;
+}
+
+std::vector<int64_t> read_label_list(const Options& options, std::string_view key, int64_t size) {
+  std::vector<int64_t> labels;
+  if (const std::optional<Setting> list = options.find(key)) {
+    for (const Setting& item : list->one_or_many()) {
+      labels.push_back(read_label(item, size));
+    }
+  }
+  return labels;
+}
+
 void require_ctc_logits(const Options& options, const Spec& spec) {
   if (spec.kind != Spec::Kind::real || !spec.has_time || spec.frame_shape.size() != 1 || spec.nesting != 0) {
     throw options.error("from", "expected the logits [T, labels] of whole sequences, found {}", spec.describe());

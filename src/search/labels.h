@@ -17,6 +17,10 @@ int64_t required_label(const Options& options, std::string_view key, int64_t siz
 // Like required_label, but null gives nothing.
 std::optional<int64_t> label_unless_null(const Options& options, std::string_view key, int64_t size,
                                          std::optional<int64_t> fallback);
+int64_t read_label(const Setting& setting, int64_t size);
+// One label or a list; none if the key is missing or null.
+std::vector<int64_t> read_label_list(const Options& options, std::string_view key, int64_t size);
+
 // `spec` is that of the option `from`.
 void require_ctc_logits(const Options& options, const Spec& spec);
 // The option `blank_index`, which is the last label by default. The graph compares it with the loss's.

@@ -25,6 +25,7 @@ void note_length_limit(Spec::Search& search, const Options& options);
 LabelSequences read_labels(const Sequences& labels);
 
 void register_beam_search_classes(Registry& registry);
+void register_choose_labels(Registry& registry);
 void register_prior_classes(Registry& registry);
 void register_rerank_classes(Registry& registry);
 void register_rescoring_classes(Registry& registry);

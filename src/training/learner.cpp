@@ -111,6 +111,9 @@ Learner::Learner(const Model& model, const LearnerSettings& settings, const Rank
   }
   if (ranks.size() > 1 && !has_own_weights()) {
     reducer_ = std::make_unique<GradientReducer>(ranks, weights_, settings.distributed.bucket_bytes);
+    if (settings.distributed.shards_optimizer) {
+      shards_.emplace(ranks, weights_);
+    }
   }
 }
 
@@ -263,8 +266,15 @@ void Learner::update_weights(const Step& step, const std::vector<at::Tensor>& gr
                              const at::Tensor& overflowed) {
   const at::Tensor skip = loss_scale_ ? halted_.maximum(overflowed) : halted_;
   const at::Tensor scale = loss_scale_ ? loss_scale_->value() : model_.device().scalar(1);
-  optimizer_.update(gradients, step.rate, settings_.clipping.apply(gradients, norm, scale), skip,
-                    average_ ? average_->at_step(step.pass.step) : ops::Followers{});
+  const at::Tensor divisor = settings_.clipping.apply(gradients, norm, scale);
+  const ops::Followers averages = average_ ? average_->at_step(step.pass.step) : ops::Followers{};
+  if (shards_) {
+    optimizer_.update(shards_->own_part(gradients), step.rate, divisor, skip);
+    shards_->share_weights();
+    ops::update_followers(weights_, averages, skip);
+  } else {
+    optimizer_.update(gradients, step.rate, divisor, skip, averages);
+  }
   std::ranges::fill(accumulated_, at::Tensor());
   if (loss_scale_) {
     loss_scale_->update(overflowed);
@@ -299,8 +309,16 @@ Value Learner::model() {
   return result;
 }
 
-Value::Dict Learner::optimizer_state(double rate) const {
-  Value::Dict state = optimizer_.save(rate);
+Value::Dict Learner::optimizer_state(double rate, bool is_wanted) const {
+  if (!is_wanted && !shards_) {
+    return {};
+  }
+  Value::Dict state = optimizer_.save(rate, [&](size_t parameter, const ParameterState& own) {
+    return shards_ ? shards_->collect_state(parameter, own) : own;
+  });
+  if (!is_wanted) {
+    return {};
+  }
   if (average_) {
     state.emplace_back("trained_weights", state_dict(trained_));
   }
@@ -312,7 +330,7 @@ Value::Dict Learner::optimizer_state(double rate) const {
 
 void Learner::load_optimizer_state(const Value& file) {
   const at::NoGradGuard no_grad;
-  optimizer_.load(file);
+  optimizer_.load(file, [&](size_t parameter) { return !shards_ || shards_->owns(parameter); });
   if (const Value* weights = file.find("trained_weights")) {
     assign_weights(trained_, *weights, "the optimizer file");
   }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "distributed/gradient_reducer.h"
+#include "distributed/optimizer_shards.h"
 #include "distributed/ranks.h"
 #include "optim/gradients.h"
 #include "optim/moving_average.h"
@@ -70,7 +71,8 @@ class Learner {
 
   // A save has three parts. `model` holds the moving average if there is one, as that is what gets scored.
   Value model();
-  Value::Dict optimizer_state(double rate) const;
+  // All ranks call it, as each may hold a part. It is empty on those that do not want it.
+  Value::Dict optimizer_state(double rate, bool is_wanted) const;
   // What differs between ranks inside an epoch: accumulated gradients and running statistics.
   Value::Dict local_state() const;
 
@@ -104,6 +106,7 @@ class Learner {
   // Only with float16.
   std::optional<LossScale> loss_scale_;
   std::unique_ptr<GradientReducer> reducer_;
+  std::optional<OptimizerShards> shards_;
   at::Tensor zero_;
   // 1 from the first inf or nan on, which holds back every update until the host has noticed.
   at::Tensor halted_;

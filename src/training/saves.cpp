@@ -8,6 +8,7 @@
 #include <cmath>
 #include <limits>
 #include <ranges>
+#include <utility>
 
 #include "base/log.h"
 #include "base/version.h"
@@ -201,9 +202,10 @@ void Saves::save_inside_epoch(Learner& learner, const Position& position, double
   const StepPoint point{position.epoch, position.step};
   Value::Dict content = joined(
       {header(position, rate), {{"ranks", ranks_.size()}, {"position", position.to_value()}}, learner.local_state()});
-  if (ranks_.is_first() || learner.has_own_weights()) {
-    content = joined(
-        {content, {{"model", learner.model()}}, as_checkpoint_entries(facts_.labels), learner.optimizer_state(rate)});
+  const bool writes_model = ranks_.is_first() || learner.has_own_weights();
+  const Value::Dict optimizer = learner.optimizer_state(rate, writes_model);
+  if (writes_model) {
+    content = joined({content, {{"model", learner.model()}}, as_checkpoint_entries(facts_.labels), record_, optimizer});
   }
   write_torch_file(run_.state(point, ranks_.rank()), content);
   ranks_.barrier();
@@ -216,14 +218,15 @@ void Saves::save_inside_epoch(Learner& learner, const Position& position, double
 }
 
 void Saves::save_epoch(Learner& learner, const Position& position, double rate) {
+  Value::Dict optimizer = learner.optimizer_state(rate, ranks_.is_first());
   if (ranks_.is_first()) {
     // The model comes last, so whoever sees it can resume from it.
     write_torch_file(
         run_.optimizer(position.epoch),
-        joined({learner.optimizer_state(rate), header(position, rate), {{"position", position.to_value()}}}));
+        joined({std::exchange(optimizer, {}), header(position, rate), {{"position", position.to_value()}}}));
     write_torch_file(
         run_.model(position.epoch),
-        joined({{{"model", learner.model()}}, header(position, rate), as_checkpoint_entries(facts_.labels)}));
+        joined({{{"model", learner.model()}}, header(position, rate), as_checkpoint_entries(facts_.labels), record_}));
     remove_old_optimizer_files(position.epoch);
     run_.remove_states(position.epoch);
   }

@@ -57,6 +57,8 @@ class Saves {
   // going on from there would throw whole saves away.
   std::optional<Resumable> find_newest();
 
+  // Further entries for each file that holds a model.
+  void record_with_models(Value::Dict entries) { record_ = std::move(entries); }
   void save_inside_epoch(Learner& learner, const Position& position, double rate);
   void save_epoch(Learner& learner, const Position& position, double rate);
   // Whether a kill now would lose no step.
@@ -78,6 +80,7 @@ class Saves {
   const SaveSettings& settings_;
   RunFolder run_;
   Facts facts_;
+  Value::Dict record_;
   const Ranks& ranks_;
   int64_t saved_step_ = -1;
   // Kept beside the next one, in case that is damaged.

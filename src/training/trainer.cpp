@@ -148,10 +148,13 @@ class Trainer {
   }
 
   void load_parameters(const std::optional<Resumable>& resumed) {
+    // Under LoRA that file is a base among the preloads.
+    const bool imports = !resumed && settings_.import_model && !experiment_.network().has_lora();
     const std::optional<Checkpoint> imported =
-        !resumed && settings_.import_model ? std::optional(Checkpoint::read(*settings_.import_model)) : std::nullopt;
+        imports ? std::optional(Checkpoint::read(*settings_.import_model)) : std::nullopt;
     const Checkpoint* source = resumed ? &resumed->model : imported ? &*imported : nullptr;
-    std::vector<NamedParameter> saved = load_for_training(experiment_, source, !resumed);
+    auto [saved, record] = load_for_training(experiment_, source, !resumed);
+    saves_.record_with_models(std::move(record));
     int64_t size = 0;
     for (const NamedParameter& named : saved) {
       size += named.parameter->trainable ? element_count(named.parameter->shape) : 0;

@@ -32,7 +32,7 @@ class BareModel {
     return folder_.path() / name;
   }
 
-  std::map<std::string, bool> load(const std::string& entries, const Checkpoint* checkpoint = nullptr) const {
+  LoadedWeights load(const std::string& entries, const Checkpoint* checkpoint = nullptr) const {
     const Config config = Config::parse("preload_from_files: " + entries, folder_.path() / "config.yaml");
     const std::vector<Preload> preloads = read_preloads(config.root());
     config.root().reject_unread();
@@ -133,7 +133,8 @@ TEST_CASE("only the winning tensors are read, each once and the largest first") 
       model.load("{y: {filename: 2.safetensors}, x: {filename: 1.safetensors, init_for_train: always}}", &checkpoint);
   CHECK(order == "bca");
   CHECK(model.values() == "{'a': [0], 'b': [0, 1, 2], 'c': [0, 1], 'd': [10, 11]}");
-  CHECK(supplied == std::map<std::string, bool>{{"a", false}, {"b", false}, {"c", false}, {"d", true}});
+  using enum LoadedWeights::Origin;
+  CHECK(supplied.origins == decltype(supplied.origins){{"a", once}, {"b", once}, {"c", once}, {"d", always}});
 }
 
 TEST_CASE("a frozen matrix stays in bfloat16 through a transform, and a trained one is saved as float32") {

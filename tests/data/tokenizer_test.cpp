@@ -69,6 +69,9 @@ TEST_CASE("a tokenizer's special tokens are added unless the config says otherwi
   CHECK(bare->bos_id() == 4);
   CHECK(bare->eos_id() == 1);
   CHECK_THROWS_WITH(tokenizer_from(json, "eos_label: end"), Catch::Matchers::ContainsSubstring("has no token 'end'"));
+  CHECK(tokenizer_from(json, "num_labels: 8")->size() == 8);
+  CHECK_THROWS_WITH(tokenizer_from(json, "num_labels: 4")->encode("a", nullptr),
+                    Catch::Matchers::ContainsSubstring("'</s>' has the id 4"));
   CHECK_THROWS_WITH(bare->encode("a\xff", nullptr), Catch::Matchers::ContainsSubstring("is not UTF-8"));
 }
 

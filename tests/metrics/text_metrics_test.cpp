@@ -49,6 +49,14 @@ TEST_CASE("word and character error rates have the values of jiwer") {
   CHECK(score("cer", {""}, {""}) == 0);
 }
 
+TEST_CASE("a metric can ignore case and punctuation") {
+  const Texts found = {"ÄRGER wont REENTER"}, wanted = {"Ärger – won't re-enter!"};
+  CHECK(score("{class: wer, ignore_case: true, ignore_punctuation: true}", found, wanted) == 0);
+  CHECK(score("{class: wer, ignore_case: true}", found, wanted) == 0.75);
+  CHECK(score("{class: wer, ignore_punctuation: true}", found, wanted) == Approx(2.0 / 3));
+  CHECK(metric_of("{class: wer, ignore_punctuation: true}")->count_words(wanted[0]) == 3);
+}
+
 TEST_CASE("the sequence error is the share of texts that differ") {
   CHECK(score("sequence_error", {"a b", "a", "", ""}, {"a b", "a b", "", "c"}) == 0.5);
 }

@@ -6,7 +6,7 @@ from pathlib import Path
 SOURCES = Path(__file__).resolve().parents[2] / "src"
 WITHOUT_LIBTORCH = ["base", "config", "formats", "data", "metrics", "runlog", "report", "kernels"]
 WITH_LIBTORCH = ["ops", "graph", "nn", "search", "distributed", "optim", "checkpoint", "runtime", "diagnostics"]
-ORDER = [*WITHOUT_LIBTORCH, *WITH_LIBTORCH, "inference", "training", "cli"]
+ORDER = [*WITHOUT_LIBTORCH, *WITH_LIBTORCH, "inference", "training", "pretrained", "cli"]
 
 
 def includes():

@@ -75,7 +75,7 @@ Training train(std::vector<std::string> assignments, const std::shared_ptr<Stack
   experiment.model().use_graphs(graphs);
   const Ranks ranks({}, at::kCPU);
   const LearnerSettings settings = LearnerSettings::read(experiment.config.root());
-  Learner learner(experiment.model(), settings, ranks, load_for_training(experiment, nullptr, true));
+  Learner learner(experiment.model(), settings, ranks, load_for_training(experiment, nullptr, true).parameters);
   Loader loader(experiment.catalog.get("train"), experiment.loading.train, {});
   CrashReporter reporter(experiment, 0);
   NoticeLog notices;

@@ -56,7 +56,7 @@ device: cpu
   Experiment experiment({config, {"optimizer=" + optimizer}}, "train");
   const Ranks ranks({}, at::kCPU);
   const LearnerSettings settings = LearnerSettings::read(experiment.config.root());
-  Learner learner(experiment.model(), settings, ranks, load_for_training(experiment, nullptr, true));
+  Learner learner(experiment.model(), settings, ranks, load_for_training(experiment, nullptr, true).parameters);
   const Step step{*Loader(experiment.catalog.get("train"), experiment.loading.train, {}).next(),
                   {.training = true, .step = 3000},
                   0.1};

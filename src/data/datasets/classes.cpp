@@ -36,7 +36,9 @@ void DatasetClass::add_builtin(Registry& registry) {
   registry.add<DatasetClass>("MetaDataset", {make_meta, describe_meta});
   registry.add<DatasetClass>("MultiProcDataset", {make_multi_proc, describe_multi_proc});
   registry.add<DatasetClass>("OggZipDataset", {make_ogg_zip, describe_ogg_zip});
+  registry.add<DatasetClass>("PromptDataset", {make_prompts, describe_prompts});
   registry.add<DatasetClass>("StaticDataset", {make_static, describe_by_opening<make_static>});
+  registry.add<DatasetClass>("TabSeparatedDataset", {make_tab_separated, describe_tab_separated});
   registry.add<DatasetClass>("Task12AXDataset", {make_task_12ax, describe_by_opening<make_task_12ax>});
   registry.add<DatasetClass>("TextDictDataset", {make_text_dict, describe_text_dict});
   registry.add<DatasetClass>("TextWindowsDataset", {make_text_windows, describe_text_windows});

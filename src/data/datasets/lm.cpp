@@ -27,9 +27,7 @@ class LmCorpus final : public Corpus {
       : vocab_(make_vocabulary(options.at("orth_vocab"))),
         tag_prefix_(options.get("tag_prefix", "line-")),
         lines_(read_files(options, "corpus_file"), options.get("skip_empty_lines", true)) {
-    for (const Path& file : lines_.blank_files()) {
-      warn_once("missing_text", "{}: has no text", file);
-    }
+    lines_.warn_of_blank_files();
     if (const auto tag_file = options.maybe<Path>("seq_list_file")) {
       tags_ = read_tag_list(*tag_file);
       if (std::ssize(tags_) != size()) {

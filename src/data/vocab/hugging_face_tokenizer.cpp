@@ -9,10 +9,23 @@
 namespace rtrain::vocab {
 namespace {
 
+// Without the spaces before punctuation and English contractions.
+std::string cleaned_up(std::string text) {
+  for (const std::string_view spaced : {" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're"}) {
+    for (size_t place = 0; (place = text.find(spaced, place)) != std::string::npos; place += trim(spaced).size()) {
+      text.replace(place, spaced.size(), trim(spaced));
+    }
+  }
+  return text;
+}
+
 class HuggingFaceTokenizer final : public Vocabulary {
  public:
   explicit HuggingFaceTokenizer(const Options& options)
-      : tokenizer_(load_shared<tokenizer::Tokenizer>(options.path("file"))) {
+      : tokenizer_(load_shared<tokenizer::Tokenizer>(options.path("file"))),
+        size_(options.at_least("num_labels", 1, tokenizer_->size())),
+        strips_(options.get("strip", false)),
+        cleans_up_(options.get("clean_up_tokenization_spaces", false)) {
     const auto& [before, after] = tokenizer_->affixes();
     bos_ = read_label(options, "bos_label", before.empty() ? std::nullopt : std::optional(before.front()));
     eos_ = read_label(options, "eos_label", after.empty() ? std::nullopt : std::optional(after.back()));
@@ -21,19 +34,25 @@ class HuggingFaceTokenizer final : public Vocabulary {
     }
   }
 
-  int64_t size() const override { return tokenizer_->size(); }
+  int64_t size() const override { return size_; }
   std::string label(int64_t id) const override {
-    return id >= 0 && id < size() ? tokenizer_->token(id) : fmt::format("<{}>", id);
+    return id >= 0 && id < tokenizer_->size() ? tokenizer_->token(id) : fmt::format("<{}>", id);
   }
 
   std::vector<int32_t> encode(std::string_view text, Rng*) const override {
     std::vector<int32_t> ids = affixes_.before;
     tokenizer_->append_ids(text, ids);
     ids.insert(ids.end(), affixes_.after.begin(), affixes_.after.end());
+    if (const auto beyond = std::ranges::find_if(ids, [&](int32_t id) { return id >= size_; }); beyond != ids.end()) {
+      throw InputError("the token '{}' has the id {}, but num_labels is {}", excerpt(label(*beyond)), *beyond, size_);
+    }
     return ids;
   }
 
-  std::string decode(std::span<const int32_t> ids) const override { return tokenizer_->decode(ids); }
+  std::string decode(std::span<const int32_t> ids) const override {
+    const std::string text = cleans_up_ ? cleaned_up(tokenizer_->decode(ids)) : tokenizer_->decode(ids);
+    return strips_ ? std::string(trim(text)) : text;
+  }
 
   std::span<const int32_t> without_affixes(std::span<const int32_t> ids) const override {
     const auto& [before, after] = affixes_;
@@ -66,6 +85,10 @@ class HuggingFaceTokenizer final : public Vocabulary {
   }
 
   std::shared_ptr<const tokenizer::Tokenizer> tokenizer_;
+  // A model often has more rows in its embedding than its tokenizer has tokens, and now and then fewer.
+  int64_t size_;
+  bool strips_;
+  bool cleans_up_;
   tokenizer::Affixes affixes_;
   std::optional<int32_t> bos_;
   std::optional<int32_t> eos_;

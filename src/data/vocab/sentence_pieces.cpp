@@ -7,6 +7,7 @@
 #include "data/vocab/file_cache.h"
 #include "data/vocab/piece_sampler.h"
 #include "data/vocab/subwords.h"
+#include "data/vocab/table_vocabulary.h"
 #include "formats/input_stream.h"
 
 namespace rtrain::vocab {
@@ -129,8 +130,51 @@ class SentencePieces final : public Vocabulary {
   std::optional<PieceSampler> sampler_;
 };
 
+// The model cuts the text, and a table of its own numbers the pieces, as in Marian and fairseq.
+class RenumberedPieces final : public TableVocabulary {
+ public:
+  explicit RenumberedPieces(const Options& options)
+      : TableVocabulary(TableSettings::read(options, TableSettings::read_table(options), "<unk>")),
+        model_(load_shared<Model>(options.path("model_file"))) {}
+
+  std::string decode(std::span<const int32_t> ids) const override {
+    std::vector<std::string> pieces;
+    for (const int32_t id : ids) {
+      if (id != unknown_id() && id != eos_id() && id != bos_id()) {
+        pieces.push_back(label(id));
+      }
+    }
+    // The decoder leaves the mark for a space in a piece of the other language's model.
+    const std::string text = model_->processor.DecodePieces(pieces);
+    std::string spaced;
+    for (const std::string_view character : split_code_points(text)) {
+      spaced += character == "\u2581" ? " " : character;
+    }
+    return std::string(trim(spaced));
+  }
+
+ private:
+  void append_ids(std::string_view text, Rng*, std::vector<int32_t>& ids) const override {
+    // A multilingual model is told the target language by a first label such as >>deu<<.
+    if (const size_t end = text.find("<<"); text.starts_with(">>") && end != std::string_view::npos) {
+      ids.push_back(id_of(text.substr(0, end + 2)));
+      text.remove_prefix(end + 2);
+    }
+    for (const std::string& piece : model_->processor.EncodeAsPieces(text)) {
+      ids.push_back(id_of(piece));
+    }
+  }
+
+  std::shared_ptr<const Model> model_;
+};
+
 }  // namespace
 
-VocabularyPtr make_sentence_pieces(const Options& options) { return std::make_shared<SentencePieces>(options); }
+VocabularyPtr make_sentence_pieces(const Options& options) {
+  if (options.find("vocab_file")) {
+    return std::make_shared<RenumberedPieces>(options);
+  }
+  return std::make_shared<SentencePieces>(options);
+}
 
 }  // namespace rtrain::vocab

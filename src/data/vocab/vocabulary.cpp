@@ -1,7 +1,9 @@
 #include "data/vocabulary.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "base/letters.h"
 #include "base/text.h"
 #include "config/registry.h"
 #include "data/vocab/file_cache.h"
@@ -56,6 +58,56 @@ class Characters final : public TableVocabulary {
   }
 };
 
+// Spoken words, spelt in the few letters that a CTC model has.
+class Letters final : public TableVocabulary {
+ public:
+  explicit Letters(const Options& options)
+      : TableVocabulary(TableSettings::read(options, TableSettings::read_table(options), "<unk>")),
+        space_(options.get("space_label", "|")),
+        decodes_in_lower_case_(options.get("decode_in_lower_case", false)) {
+    if (!table().find(space_)) {
+      throw options.error("space_label", "the label '{}' is not in the vocabulary {}", excerpt(space_),
+                          table().source());
+    }
+  }
+
+  std::string decode(std::span<const int32_t> ids) const override {
+    std::string text;
+    for (const int32_t id : ids) {
+      text += label(id) == space_ ? " " : label(id);
+    }
+    return decodes_in_lower_case_ ? to_lower_case(trim(text)) : std::string(trim(text));
+  }
+
+ private:
+  void append_ids(std::string_view text, Rng*, std::vector<int32_t>& ids) const override {
+    for (const std::string_view word : split_words(text)) {
+      bool needs_space = !ids.empty();
+      for (const std::string_view character : split_code_points(word)) {
+        if (const std::optional<int32_t> id = id_of_letter(character)) {
+          if (std::exchange(needs_space, false)) {
+            ids.push_back(id_of(space_));
+          }
+          ids.push_back(*id);
+        }
+      }
+    }
+  }
+
+  // Nothing for punctuation that has no label.
+  std::optional<int32_t> id_of_letter(std::string_view character) const {
+    for (const std::string& spelling : {std::string(character), to_upper_case(character), to_lower_case(character)}) {
+      if (const std::optional<int32_t> id = table().find(spelling)) {
+        return id;
+      }
+    }
+    return without_punctuation(character).empty() ? std::nullopt : std::optional(id_of(character));
+  }
+
+  std::string space_;
+  bool decodes_in_lower_case_;
+};
+
 class Bytes final : public TableVocabulary {
  public:
   using TableVocabulary::TableVocabulary;
@@ -99,15 +151,23 @@ VocabularyPtr make_characters(const Options& options) {
   return std::make_shared<Characters>(TableSettings::read(options, TableSettings::read_table(options), "@"));
 }
 
+VocabularyPtr make_letters(const Options& options) { return std::make_shared<Letters>(options); }
+
 VocabularyPtr make_bytes(const Options& options) {
   return std::make_shared<Bytes>(TableSettings::read(options, Bytes::make_table(), "UNK"));
 }
 
 }  // namespace
 
+VocabularyPtr defined_by(const Setting& setting, VocabularyPtr made) {
+  made->definition_ = std::make_shared<Setting>(setting);
+  return made;
+}
+
 void VocabularyClass::add_builtin(Registry& registry) {
   registry.add<VocabularyClass>("Vocabulary", make_words);
   registry.add<VocabularyClass>("CharacterTargets", make_characters);
+  registry.add<VocabularyClass>("LetterTargets", make_letters);
   registry.add<VocabularyClass>("Utf8ByteTargets", make_bytes);
   registry.add<VocabularyClass>("BytePairEncoding", vocab::make_byte_pair_encoding);
   registry.add<VocabularyClass>("SentencePieces", vocab::make_sentence_pieces);
@@ -121,7 +181,7 @@ VocabularyPtr make_vocabulary(const Options& options) {
   if (const int64_t stated = options.get("num_labels", vocabulary->size()); stated != vocabulary->size()) {
     throw options.error("num_labels", "the vocabulary has {} labels, not {}", vocabulary->size(), stated);
   }
-  return vocabulary;
+  return defined_by(options.setting(), vocabulary);
 }
 
 VocabularyPtr make_vocabulary(const Setting& setting) {
@@ -136,7 +196,7 @@ VocabularyPtr make_vocabulary(const Setting& setting) {
   }
   const std::shared_ptr<const LabelTable> table = vocab::load_shared<LabelTable>(setting.as<Path>());
   table->warn_of_labels_with_spaces();
-  return std::make_shared<Words>(TableSettings{.table = table, .unknown = table->find("UNK")});
+  return defined_by(setting, std::make_shared<Words>(TableSettings{.table = table, .unknown = table->find("UNK")}));
 }
 
 VocabularyPtr make_word_vocabulary(std::vector<std::string> labels) {

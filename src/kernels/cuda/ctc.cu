@@ -225,8 +225,9 @@ __global__ void __launch_bounds__(kMostLatticeThreads) ctc_lattice_kernel(CtcFor
 
 // The derivative by a logit is the probability that a path emits its class at that frame, less its softmax. This writes
 // the second term for all classes, and then the whole for the few that a path can emit.
+// Without the bound of one block, ptxas spills a register to fit more of them.
 template <typename T>
-__global__ void __launch_bounds__(kMostFrameThreads) ctc_gradient_kernel(CtcBackward task) {
+__global__ void __launch_bounds__(kMostFrameThreads, 1) ctc_gradient_kernel(CtcBackward task) {
   const CtcBatch& batch = task.batch;
   const CtcWork& work = task.work;
   // Spare threads must reach the barriers. They follow the last row, and write nothing.

@@ -23,6 +23,11 @@ const Linear* AttentionModule::add_linear(std::string name, int64_t in_dim, int6
   return add_child(std::move(name), std::make_unique<Linear>(in_dim, out_dim, with_bias_, init_scale));
 }
 
+const Linear* AttentionModule::add_keys(const Options& options, int64_t in_dim) {
+  return add_child(
+      "k", std::make_unique<Linear>(in_dim, key_dim(), options.get("key_with_bias", with_bias_), std::sqrt(0.5)));
+}
+
 void AttentionModule::add_output_projection(const Options& options, int64_t dim) {
   proj_ = add_child("proj", std::make_unique<Linear>(query_dim(), dim, options.get("proj_with_bias", with_bias_)));
 }
@@ -43,10 +48,13 @@ SelfAttention::SelfAttention(const Options& options, const Inherited& parent, co
 
   if (options.find("relative_bias")) {
     const Options bias = options.child("relative_bias");
-    relative_bias_ =
-        bias.get("shared", true) && first != nullptr
-            ? first->relative_bias_
-            : add_child("relative_bias", std::make_unique<RelativeBias>(bias, settings_.heads, is_causal()));
+    if (bias.get("shared", true) && first != nullptr) {
+      relative_bias_ = first->relative_bias_;
+      // The first layer has read these.
+      options.skip("relative_bias");
+    } else {
+      relative_bias_ = add_child("relative_bias", std::make_unique<RelativeBias>(bias, settings_.heads, is_causal()));
+    }
   }
   if (class_name() == "rel_pos_self_attention") {
     relative_positions_ =
@@ -68,7 +76,7 @@ void SelfAttention::add_input_projections(const Options& options, int64_t dim) {
   // With equal sizes they start as large as the parts of a fused projection.
   const double init_scale = std::sqrt(0.5);
   q_ = add_linear("q", dim, query_dim(), init_scale);
-  k_ = add_linear("k", dim, key_dim(), init_scale);
+  k_ = add_keys(options, dim);
   v_ = add_linear("v", dim, key_dim(), init_scale);
   if (normalizes) {
     q_norm_ = add_child("q_norm", std::make_unique<Norm>(options.child("qk_norm"), settings_.head_dim));
@@ -120,7 +128,7 @@ CrossAttention::CrossAttention(const Options& options, const Inherited& parent, 
     : AttentionModule(options.choice("class", {"cross_attention"}, "cross_attention"), options, parent),
       q_(add_linear("q", parent.dim, query_dim(), std::sqrt(0.5))) {
   if (options.get("separate_qkv", false)) {
-    k_ = add_linear("k", encoder_dim, key_dim(), std::sqrt(0.5));
+    k_ = add_keys(options, encoder_dim);
     v_ = add_linear("v", encoder_dim, key_dim(), std::sqrt(0.5));
   } else {
     kv_ = add_linear("kv", encoder_dim, 2 * key_dim(), std::sqrt(0.75));

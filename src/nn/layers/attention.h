@@ -30,6 +30,8 @@ class AttentionModule : public Module {
   int64_t query_dim() const { return settings_.heads * settings_.head_dim; }
   int64_t key_dim() const { return settings_.kv_heads * settings_.head_dim; }
   const Linear* add_linear(std::string name, int64_t in_dim, int64_t out_dim, double init_scale = 1);
+  // The separate projection `k`.
+  const Linear* add_keys(const Options& options, int64_t in_dim);
   void add_output_projection(const Options& options, int64_t dim);
 
   // Without dropout and whatever else changes from batch to batch.

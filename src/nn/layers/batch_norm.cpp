@@ -1,5 +1,7 @@
 #include "nn/layers/batch_norm.h"
 
+#include <ATen/ops/cat.h>
+
 #include "nn/class_groups.h"
 #include "ops/batch_norm.h"
 
@@ -20,6 +22,38 @@ class BatchNormNode final : public FrameNode {
 
  private:
   const BatchNorm* norm_;
+};
+
+// Batch norm with each sequence as a batch of its own (Ulyanov et al., 2016).
+class InstanceNorm final : public Node {
+ public:
+  InstanceNorm(const Options& options, NodeBuilder& build) : eps_(options.between("eps", 0, 1, 1e-5)) {
+    const Spec input = build.dense_sequence_input("from");
+    if (options.get("affine", true)) {
+      scale_ = add_parameter("scale", {input.dim()}, init::ones());
+      bias_ = add_parameter("bias", {input.dim()}, init::zeros());
+    }
+    build.output(input);
+  }
+
+  Outputs forward(const Inputs& inputs, Context& /*context*/) const override {
+    std::vector<at::Tensor> sequences = inputs[0].values.split_with_sizes(inputs[0].layout->lengths());
+    for (at::Tensor& x : sequences) {
+      if (x.size(0) > 0) {
+        x = ops::batch_norm(x, {.moments = ops::batch_moments(x),
+                                .from_batch = true,
+                                .gamma = scale_ != nullptr ? scale_->value : at::Tensor(),
+                                .beta = bias_ != nullptr ? bias_->value : at::Tensor(),
+                                .eps = eps_});
+      }
+    }
+    return {inputs[0].with_values(at::cat(sequences))};
+  }
+
+ private:
+  double eps_;
+  const Parameter* scale_ = nullptr;
+  const Parameter* bias_ = nullptr;
 };
 
 }  // namespace
@@ -45,7 +79,7 @@ at::Tensor BatchNorm::forward(const at::Tensor& x, bool then_swish, Context& con
       norm.beta = beta_->value;
     }
     // A batch without frames has no statistics.
-    if (context.training && x.size(0) > 0) {
+    if (context.training && x.size(0) > 0 && !running_mean_->is_frozen && !running_variance_->is_frozen) {
       norm.moments = ops::batch_moments(x, context.real_rows);
       norm.from_batch = true;
       norm.real_rows = context.real_rows;
@@ -58,6 +92,7 @@ at::Tensor BatchNorm::forward(const at::Tensor& x, bool then_swish, Context& con
 
 void register_batch_norm_class(Registry& registry) {
   registry.add<NodeClass>(BatchNorm::kClassName, maker_of<BatchNormNode>());
+  registry.add<NodeClass>("instance_norm", maker_of<InstanceNorm>());
 }
 
 }  // namespace rtrain

@@ -1,5 +1,7 @@
 #include "nn/layers/convolution.h"
 
+#include <ATen/TensorOperators.h>
+
 #include "nn/class_groups.h"
 #include "ops/conv.h"
 #include "ops/pool.h"
@@ -22,7 +24,8 @@ class ConvNode final : public Node {
                              .stride = options.at_least("strides", 1, 1),
                              .dilation = options.at_least("dilation_rate", 1, 1),
                              .padding = read_padding(options, build.behavior())};
-    conv_ = add_child("", std::make_unique<Conv>(input.dim(), out_dim, window, groups, options.get("with_bias", true)));
+    conv_ = add_child("", std::make_unique<Conv>(input.dim(), out_dim, window, groups, options.get("with_bias", true),
+                                                 options.get("weight_norm", false)));
     build.output(input.with_dim(out_dim));
   }
 
@@ -67,7 +70,7 @@ ops::Padding read_padding(const Options& options, const Behavior& behavior,
                                                                           : ops::Padding::valid;
 }
 
-Conv::Conv(int64_t in_dim, int64_t out_dim, const ops::Window& window, int64_t groups, bool with_bias)
+Conv::Conv(int64_t in_dim, int64_t out_dim, const ops::Window& window, int64_t groups, bool with_bias, bool weight_norm)
     : Module("conv"),
       window_(window),
       groups_(groups),
@@ -75,14 +78,25 @@ Conv::Conv(int64_t in_dim, int64_t out_dim, const ops::Window& window, int64_t g
   if (with_bias) {
     bias_ = add_parameter("bias", {out_dim}, init::zeros());
   }
+  if (weight_norm) {
+    gain_ = add_parameter("gain", {1, 1, window.size}, init::ones());
+  }
+}
+
+at::Tensor Conv::filter_for(const at::Tensor& x, Context& context) const {
+  const at::Tensor& filter = filter_->value;
+  if (gain_ != nullptr) {
+    return filter * (gain_->value * filter.square().sum({0, 1}, /*keepdim=*/true).rsqrt());
+  }
+  // A GPU's depthwise kernels read the parameter itself, which saves casting it and its gradient.
+  return x.is_cuda() && groups_ > 1 ? filter : context.weight(*filter_);
 }
 
 Sequences Conv::forward(const Sequences& x, Context& context, bool gated) const {
   return context.within(*this, [&] {
-    // A GPU's depthwise kernels read the parameter itself, which saves casting it and its gradient.
-    const at::Tensor filter = x.values.is_cuda() && groups_ > 1 ? filter_->value : context.weight(*filter_);
-    return ops::convolve(x.with_values(x.values.to(context.compute_type)),
-                         {filter, bias_ != nullptr ? bias_->value : at::Tensor(), window_, groups_, gated});
+    return ops::convolve(
+        x.with_values(x.values.to(context.compute_type)),
+        {filter_for(x.values, context), bias_ != nullptr ? bias_->value : at::Tensor(), window_, groups_, gated});
   });
 }
 

@@ -21,16 +21,21 @@ ops::Padding read_padding(const Options& options, const Behavior& behavior,
 // A convolution over time.
 class Conv final : public Module {
  public:
-  Conv(int64_t in_dim, int64_t out_dim, const ops::Window& window, int64_t groups, bool with_bias);
+  Conv(int64_t in_dim, int64_t out_dim, const ops::Window& window, int64_t groups, bool with_bias,
+       bool weight_norm = false);
 
   // If it is `gated`, x has twice in_dim features, and first goes through a GLU.
   Sequences forward(const Sequences& x, Context& context, bool gated = false) const;
 
  private:
+  at::Tensor filter_for(const at::Tensor& x, Context& context) const;
+
   ops::Window window_;
   int64_t groups_;
   const Parameter* filter_;
   const Parameter* bias_ = nullptr;
+  // With weight normalization (Salimans and Kingma, 2016): the norm that the filter has at each place of the window.
+  const Parameter* gain_ = nullptr;
 };
 
 }  // namespace rtrain

@@ -13,8 +13,11 @@ Linear::Linear(int64_t in_dim, int64_t out_dim, bool with_bias, double init_scal
   }
 }
 
-Linear::Linear(const Parameter* shared_weight) : OutputLayer("linear"), weight_(shared_weight) {
+Linear::Linear(const Parameter* shared_weight, bool with_bias) : OutputLayer("linear"), weight_(shared_weight) {
   add_alias("weight", shared_weight);
+  if (with_bias) {
+    bias_ = add_parameter("bias", {shared_weight->shape[0]}, init::zeros());
+  }
 }
 
 at::Tensor Linear::forward(const at::Tensor& x, Context& context) const { return forward(x, Residual{}, context); }
@@ -49,8 +52,11 @@ Embedding::Embedding(const Parameter* shared_weight) : Module("embedding"), weig
 at::Tensor Embedding::forward(const at::Tensor& labels, Context& context) const {
   // Casting the rows costs less than casting the table, and frequent labels sum their gradients in float32.
   return context.within(*this, [&] {
-    const at::Tensor rows =
+    at::Tensor rows =
         weight_->packed ? ops::embedding(labels, *weight_->packed) : ops::embedding(labels, weight_->value);
+    if (const std::optional<Parameter::LowRank>& added = weight_->low_rank) {
+      rows = rows.add(ops::embedding(labels, added->up->value.t()).matmul(added->down->value.t()), added->scale);
+    }
     return rows.to(context.compute_type);
   });
 }

@@ -14,8 +14,8 @@ namespace rtrain {
 class Linear final : public OutputLayer {
  public:
   Linear(int64_t in_dim, int64_t out_dim, bool with_bias = true, double init_scale = 1);
-  // Applies an embedding's matrix [out, in] transposed, without a bias.
-  explicit Linear(const Parameter* shared_weight);
+  // Applies an embedding's matrix [out, in] transposed.
+  Linear(const Parameter* shared_weight, bool with_bias);
 
   at::Tensor forward(const at::Tensor& x, Context& context) const;
   at::Tensor forward(const at::Tensor& x, const Residual& residual, Context& context) const;

@@ -17,6 +17,37 @@ namespace {
 constexpr const char* kSinusoidalPositions = "sinusoidal_positional_encoding";
 constexpr const char* kLearnedPositions = "learned_positional_encoding";
 
+double read_base(const Options& options) {
+  const double base = options.get("base", ops::kSinusoidBase);
+  if (!(base > 1 && std::isfinite(base))) {
+    throw options.error("base", "{} is not a possible base; use a finite number above 1", base);
+  }
+  return base;
+}
+
+ops::FrequencyScaling read_scaling(const Options& options) {
+  using enum ops::FrequencyScaling::Kind;
+  constexpr double kLeast = 1e-9;
+  constexpr double kMost = 1e9;
+  const std::string type = options.choice("type", {"linear", "llama3", "yarn"});
+  ops::FrequencyScaling scaling{.factor = options.between("factor", kLeast, kMost)};
+  if (type == "linear") {
+    return scaling;
+  }
+  scaling.kind = type == "yarn" ? yarn : llama3;
+  scaling.original_length = static_cast<double>(options.at_least("original_length", 1));
+  scaling.few_turns = options.between("few_turns", kLeast, kMost, 1.0);
+  scaling.many_turns = options.between("many_turns", kLeast, kMost, scaling.kind == yarn ? 32.0 : 4.0);
+  if (scaling.many_turns <= scaling.few_turns) {
+    throw options.error("many_turns", "must be above few_turns, which is {}", scaling.few_turns);
+  }
+  if (scaling.kind == yarn) {
+    scaling.truncate = options.get("truncate", true);
+    scaling.amplitude = options.between("amplitude", kLeast, kMost, 1 + 0.1 * std::log(std::max(scaling.factor, 1.0)));
+  }
+  return scaling;
+}
+
 std::string read_positions_class(const Options& parent) {
   return parent.find("pos_enc")
              ? parent.child("pos_enc").choice("class", {kSinusoidalPositions, kLearnedPositions}, kSinusoidalPositions)
@@ -34,6 +65,8 @@ AbsolutePositions::AbsolutePositions(const Options& parent, int64_t dim, bool on
   } else if (enabled_ && dim % 2 != 0) {
     throw parent.error("pos_enc", "sines and cosines cannot fill the odd size {}; use an even size or pos_enc: null",
                        dim);
+  } else if (parent.find("pos_enc")) {
+    base_ = read_base(parent.child("pos_enc"));
   }
 }
 
@@ -52,7 +85,8 @@ at::Tensor AbsolutePositions::add_to(const at::Tensor& x, const at::Tensor& posi
         "max_length for a new model",
         longest, learned_->shape[0], path());
   }
-  const ops::Frequencies frequencies = {.count = dim_ / 2, .divisor = std::max<int64_t>(dim_ / 2 - 1, 1)};
+  const ops::Frequencies frequencies = {
+      .count = dim_ / 2, .divisor = std::max<int64_t>(dim_ / 2 - 1, 1), .base = base_};
   const at::Tensor& table =
       learned_ != nullptr ? learned_->value : ops::sinusoids(frequencies, longest, x.device(), x.scalar_type());
   return table.index_select(0, positions).to(x.scalar_type()).add_(x, scale);
@@ -60,9 +94,12 @@ at::Tensor AbsolutePositions::add_to(const at::Tensor& x, const at::Tensor& posi
 
 ops::Rotary read_rotary(const Options& options, int64_t num_heads, int64_t head_dim) {
   ops::Rotary rotary;
-  rotary.base = options.get("base", rotary.base);
-  if (!(rotary.base > 1 && std::isfinite(rotary.base))) {
-    throw options.error("base", "{} is not a possible base; use a finite number above 1", rotary.base);
+  rotary.base = read_base(options);
+  if (options.find("scaling")) {
+    rotary.scaling = read_scaling(options.child("scaling"));
+  }
+  if (options.find("max_length")) {
+    rotary.max_length = options.at_least("max_length", 1);
   }
   rotary.interleaved = options.choice("pairing", {"interleaved", "halves"}, "interleaved") == "interleaved";
   // The small addend keeps a product such as 0.58 * 100 from being rounded down to 57.

@@ -28,11 +28,12 @@ class AbsolutePositions final : public Module {
  private:
   int64_t dim_;
   bool enabled_;
+  double base_ = ops::kSinusoidBase;
   // Null for sinusoids.
   const Parameter* learned_ = nullptr;
 };
 
-// Reads base, pairing and fraction.
+// Reads base, pairing, fraction, scaling and max_length.
 ops::Rotary read_rotary(const Options& options, int64_t num_heads, int64_t head_dim);
 
 // A learned number for each head and each bucket of distances, which is added to the attention scores, as in T5

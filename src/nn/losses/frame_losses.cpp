@@ -3,10 +3,24 @@
 
 #include "graph/logits.h"
 #include "nn/class_groups.h"
+#include "nn/nodes/operands.h"
 #include "ops/cross_entropy.h"
 
 namespace rtrain {
 namespace {
+
+// The host does not wait for a GPU, which itself fails at a position outside its sequence.
+Sequences frames_at(const Sequences& x, const Sequences& positions) {
+  require_same_sequences(*x.layout, *positions.layout);
+  const at::Tensor& sequence = positions.layout->sequence_of_row();
+  const at::Tensor is_outside =
+      positions.values.lt(0).logical_or(positions.values.ge(x.layout->lengths_on_device().index_select(0, sequence)));
+  if (is_outside.is_cpu() && is_outside.any().item<bool>()) {
+    throw Error("`positions` names a frame outside its sequence");
+  }
+  const at::Tensor rows = x.layout->offsets_on_device().index_select(0, sequence) + positions.values;
+  return positions.with_values(x.values.index_select(0, rows.masked_fill(is_outside, -1)));
+}
 
 // A loss that pairs `from` and `target` frame by frame.
 class FrameLoss : public Loss {
@@ -25,14 +39,21 @@ class FrameLoss : public Loss {
       throw options.error("from", "'{}' scores {} labels, but '{}' has {}; give it that size", from_, logits.dim(),
                           target_, *labels.classes);
     }
+    if (const std::optional<Setting> setting = options.find("positions")) {
+      const Spec positions = build.input(*setting);
+      if (positions.kind != Spec::Kind::integer || !positions.frame_shape.empty()) {
+        throw setting->error("this is {}, but whole numbers are needed", positions.describe());
+      }
+      require_same_nesting(*setting, positions, logits);
+    }
   }
 
   // `sum` is not called without frames.
   template <typename Sum>
   LossValue over_frames(const Inputs& inputs, const Sum& sum) const {
-    require_same_lengths(*inputs[0].layout, from_, *inputs[1].layout, target_);
-    const int64_t frames = inputs[0].layout->rows();
-    const at::Tensor& x = inputs[0].values;
+    const auto [x, layout] = inputs.size() > 2 ? frames_at(inputs[0], inputs[2]) : inputs[0];
+    require_same_lengths(*layout, inputs.size() > 2 ? "positions" : from_, *inputs[1].layout, target_);
+    const int64_t frames = layout->rows();
     return {frames == 0 ? x.new_zeros({}, at::kFloat) : sum(x, inputs[1].values), frames};
   }
 

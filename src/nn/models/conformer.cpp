@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "graph/capture/stack_graphs.h"
+#include "graph/layer.h"
 #include "nn/class_groups.h"
 #include "nn/layers/attention.h"
 #include "nn/layers/batch_norm.h"
@@ -153,6 +154,8 @@ class ConformerEncoder final : public Node {
     warn_of_shadowed_conformer_options(options);
   }
 
+  bool has_layers() const override { return true; }
+
   Outputs forward(const Inputs& inputs, Context& context) const override {
     return run_stack(*this, std::bind_front(&ConformerEncoder::run_layers, this), {embed(inputs[0], context)}, context);
   }
@@ -161,7 +164,8 @@ class ConformerEncoder final : public Node {
   Outputs run_layers(const Inputs& embedded, Context& context) const {
     Outputs outputs = embedded;
     for (const ConformerLayer* layer : layers_) {
-      outputs.push_back(layer->forward(outputs.back(), context));
+      const Layer alone = [layer](const Inputs& x, Context& inner) { return Outputs{layer->forward(x[0], inner)}; };
+      outputs.push_back(run_layer(alone, {outputs.back()}, context)[0]);
     }
     outputs.front() = outputs.back();
     return outputs;

@@ -1,5 +1,6 @@
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/where.h>
 
 #include <algorithm>
 #include <cmath>
@@ -9,6 +10,7 @@
 #include "base/error.h"
 #include "graph/capture/stack_graphs.h"
 #include "graph/decoder.h"
+#include "graph/layer.h"
 #include "graph/logits.h"
 #include "nn/class_groups.h"
 #include "nn/layers/linear.h"
@@ -47,6 +49,9 @@ class TransformerInput final : public Module {
       add_embedding(build);
     }
     require_time(options.at("from"), spec_);
+    if (embedding_ != nullptr) {
+      padding_label_ = options.maybe<int64_t>("padding_label");
+    }
 
     if (embedding_ != nullptr || linear_ != nullptr) {
       scale_ = options.get("input_embedding_scale", std::sqrt(static_cast<double>(model.dim)));
@@ -104,7 +109,9 @@ class TransformerInput final : public Module {
 
   at::Tensor embed(const at::Tensor& x, Context& context) const {
     if (embedding_ != nullptr) {
-      return embedding_->forward(x, context);
+      const at::Tensor rows = embedding_->forward(x, context);
+      const bool spares_a_row = padding_label_ && rows.requires_grad();
+      return spares_a_row ? at::where(x.eq(*padding_label_).unsqueeze(1), rows.detach(), rows) : rows;
     }
     return linear_ != nullptr ? linear_->forward(x, context) : x.to(context.compute_type);
   }
@@ -120,6 +127,8 @@ class TransformerInput final : public Module {
   const AbsolutePositions* positions_;
   Dropout dropout_;
   const Embedding* embedding_ = nullptr;
+  // Looking this label up gives the embedding no gradient.
+  std::optional<int64_t> padding_label_;
   const Linear* linear_ = nullptr;
   const Linear* projection_ = nullptr;
 };
@@ -128,6 +137,7 @@ class TransformerInput final : public Module {
 class Transformer : public Node, public EmbeddingOwner {
  public:
   const Embedding* embedding() const override { return input_->embedding(); }
+  bool has_layers() const override { return true; }
 
  protected:
   Transformer(const Options& options, NodeBuilder& build, bool in_decoder)
@@ -143,6 +153,7 @@ class Transformer : public Node, public EmbeddingOwner {
     build.output(result);
     for (int64_t i = 0; i < num_layers; ++i) {
       const std::string name = fmt::format("layers.{}", i);
+      role.index = i;
       layers_.push_back(add_child(name, std::make_unique<TransformerLayer>(options, inherited, role)));
       build.output(input_->spec().with_dim(model_.dim), name);
       role.first = layers_.front();
@@ -159,11 +170,15 @@ class Transformer : public Node, public EmbeddingOwner {
   }
 
   at::Tensor apply_final_norm(const ResidualStream& x) const {
-    return final_norm_ != nullptr ? x.normalized(*final_norm_) : x.values();
+    const at::Tensor normalized = final_norm_ != nullptr ? x.normalized(*final_norm_) : x.values();
+    return output_scale_ == 1 ? normalized : normalized * output_scale_;
   }
 
   // `inputs` are the embedded input and, if there is one, the encoder's output.
   Outputs run_layers(const Inputs& inputs, const LayoutPtr& queries, Context& context) const {
+    if (context.recomputes_layers) {
+      return run_layers_apart(inputs, queries, context);
+    }
     Outputs outputs(1);
     ResidualStream x(inputs[0].values, context);
     for (size_t i = 0; i < layers_.size(); ++i) {
@@ -172,6 +187,21 @@ class Transformer : public Node, public EmbeddingOwner {
       outputs.push_back(inputs[0].with_values(x.values()));
     }
     outputs[0] = inputs[0].with_values(apply_final_norm(x));
+    return outputs;
+  }
+
+  // The same with each layer as a function of its inputs alone, so none applies the norm of the next.
+  Outputs run_layers_apart(Inputs inputs, const LayoutPtr& queries, Context& context) const {
+    Outputs outputs(1);
+    for (const TransformerLayer* layer : layers_) {
+      const Layer alone = [layer, queries](const Inputs& own, Context& inner) -> Outputs {
+        ResidualStream x(own[0].values, inner);
+        layer->forward(x, own[0].layout, own.size() > 1 ? &own[1] : nullptr, queries, nullptr, inner);
+        return {own[0].with_values(x.values())};
+      };
+      inputs[0] = outputs.emplace_back(run_layer(alone, inputs, context)[0]);
+    }
+    outputs[0] = inputs[0].with_values(apply_final_norm(ResidualStream(inputs[0].values, context)));
     return outputs;
   }
 
@@ -190,6 +220,8 @@ class Transformer : public Node, public EmbeddingOwner {
   const TransformerInput* input_;
   std::vector<const TransformerLayer*> layers_;
   const Norm* final_norm_ = nullptr;
+  // A decoder's logits_scale.
+  double output_scale_ = 1;
 };
 
 class TransformerEncoder final : public Transformer {
@@ -259,6 +291,7 @@ class TransformerDecoder final : public Transformer, public Decoder, public Logi
     }
     add_layers(options, build, {.in_decoder = true, .encoder_dim = encoder_dim_}, labels.with_dim(*labels.classes));
     logits_ = add_child("logits", make_logits(options));
+    output_scale_ = options.get("logits_scale", 1.0);
   }
 
   Outputs forward(const Inputs& inputs, Context& context) const override {
@@ -324,10 +357,12 @@ class TransformerDecoder final : public Transformer, public Decoder, public Logi
       throw options.error("share_embedding", "embed_dim {} differs from model_dim {}, so no matrix can serve for both",
                           input_->dim(), model_.dim);
     }
-    if (with_bias) {
-      throw options.error("logits_with_bias", "a shared embedding has no bias; also set share_embedding: false");
+    if (with_bias && !options.find("share_embedding")) {
+      throw options.error(
+          "logits_with_bias",
+          "the embedding is shared by default; also set share_embedding: false, or true if that is meant");
     }
-    return std::make_unique<Linear>(embedding()->weight());
+    return std::make_unique<Linear>(embedding()->weight(), with_bias);
   }
 
   std::optional<int64_t> encoder_dim_;

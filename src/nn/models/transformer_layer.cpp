@@ -19,7 +19,9 @@ Options own_or_parents(const Options& own, const Options& parent, std::string_vi
 
 TransformerLayer::TransformerLayer(const Options& parent, const Inherited& inherited, const Role& role)
     : Module(read_class(parent.child_or_empty("layer"), role.in_decoder)), norm_first_(role.norm_first) {
-  const Options options = parent.child_or_empty("layer");
+  const Options options = parent.child_or_empty("layer").setting().filled_in({{"layer_index", role.index}}).options();
+  // Only to mark the key as read in this copy.
+  read_class(options, role.in_decoder);
   Inherited own = inherited.with_layer_options(options);
   if (role.in_decoder) {
     own = own.with_ff_options(options);
@@ -54,6 +56,7 @@ TransformerLayer::TransformerLayer(const Options& parent, const Inherited& inher
   }
   ff_norm_ = add_norm("ff_layer_norm");
   ff_ = add_child("ff", std::make_unique<FeedForward>(own_or_parents(options, parent, "ff"), own, "feed_forward"));
+  options.reject_unread();
 }
 
 template <typename SelfAttend, typename CrossAttend>

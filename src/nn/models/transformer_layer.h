@@ -28,6 +28,8 @@ class TransformerLayer final : public Module {
     bool norm_first = true;
     // The stack's first layer; null for that layer itself.
     const TransformerLayer* first = nullptr;
+    // Its place in the stack, which the options under `layer` see as the variable layer_index.
+    int64_t index = 0;
   };
 
   // `parent` are the options of the encoder or decoder, with the keys layer, ff and norm.

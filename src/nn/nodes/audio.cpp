@@ -42,7 +42,9 @@ ops::LogMel::Settings read_log_mel(const Options& options) {
           .window_length = window,
           .step = read_samples(options, "step_len", 0.01, rate, 1),
           .fft_size = fft_size,
-          .log_base = log_base};
+          .log_base = log_base,
+          .slaney = options.choice("mel_scale", {"htk", "slaney"}, "htk") == "slaney",
+          .centered = options.get("centered", false)};
 }
 
 class LogMelNode final : public Node {

@@ -1,8 +1,10 @@
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/cat.h>
 #include <algorithm>
 #include <string>
 
 #include "nn/class_groups.h"
+#include "nn/nodes/operands.h"
 #include "ops/transfer.h"
 
 // The nodes that add frames at the ends of sequences, or cut sequences into pieces and join them again.
@@ -17,8 +19,9 @@ at::Tensor filled_rows(const at::Tensor& like, int64_t rows, const at::Scalar& v
 
 class Pad final : public Node {
  public:
-  Pad(const Options& options, NodeBuilder& build) {
-    const auto padding = options.get<std::vector<int64_t>>("padding");
+  Pad(const Options& options, NodeBuilder& build) : min_length_(options.at_least("min_length", 0, 0)) {
+    const bool only_fills_up = options.find("min_length") && !options.find("padding");
+    const auto padding = only_fills_up ? std::vector<int64_t>{0, 0} : options.get<std::vector<int64_t>>("padding");
     if (padding.size() != 2 || padding[0] < 0 || padding[1] < 0) {
       throw options.error("padding", "two numbers of frames are needed, [left, right], neither below 0");
     }
@@ -34,18 +37,19 @@ class Pad final : public Node {
     const Layout& before = *inputs[0].layout;
     Lengths lengths = before.lengths();
     for (int64_t& length : lengths) {
-      length += left_ + right_;
+      length = std::max(length + left_ + right_, min_length_);
     }
     const LayoutPtr after = before.with_lengths(std::move(lengths));
-    const at::Tensor& places = after->index("rows before padding", [this](const Layout& padded) {
-      std::vector<int64_t> rows;
-      for (int64_t i = 0; i < padded.size(); ++i) {
-        for (int64_t row = padded.offsets()[i] + left_; row < padded.offsets()[i + 1] - right_; ++row) {
-          rows.push_back(row);
-        }
-      }
-      return rows;
-    });
+    const at::Tensor& places =
+        after->index("rows before padding", [left = left_, own = before.lengths()](const Layout& padded) {
+          std::vector<int64_t> rows;
+          for (int64_t i = 0; i < padded.size(); ++i) {
+            for (int64_t position = 0; position < own[i]; ++position) {
+              rows.push_back(padded.offsets()[i] + left + position);
+            }
+          }
+          return rows;
+        });
     const at::Tensor& x = inputs[0].values;
     return {{filled_rows(x, after->rows(), value_).index_copy_(0, places, x), after}};
   }
@@ -66,9 +70,54 @@ class Pad final : public Node {
     return value;
   }
 
+  int64_t min_length_;
   int64_t left_;
   int64_t right_;
   at::Scalar value_;
+};
+
+// Joins values along time.
+class Append final : public Node {
+ public:
+  Append(const Options& options, NodeBuilder& build) {
+    std::optional<Spec> first;
+    for (const Setting& part : options.at("from").items()) {
+      const Spec spec = build.input(part);
+      require_time(part, spec);
+      if (first && spec.describe() != first->describe()) {
+        throw part.error("'{}' is {}, but the first part is {}", part.as<std::string>(), spec.describe(),
+                         first->describe());
+      }
+      first = first.value_or(spec);
+    }
+    if (!first) {
+      throw options.error("from", "at least one part is needed");
+    }
+    build.output(*first);
+  }
+
+  Outputs forward(const Inputs& inputs, Context& /*context*/) const override {
+    const Layout& first = *inputs[0].layout;
+    std::vector<at::Tensor> parts;
+    for (const Sequences& input : inputs) {
+      require_same_sequences(first, *input.layout);
+      parts.push_back(input.values);
+    }
+    Lengths lengths(first.size());
+    std::vector<int64_t> rows;
+    for (int64_t i = 0; i < first.size(); ++i) {
+      int64_t part_start = 0;
+      for (const Sequences& input : inputs) {
+        for (int64_t row = input.layout->offsets()[i]; row < input.layout->offsets()[i + 1]; ++row) {
+          rows.push_back(part_start + row);
+        }
+        lengths[i] += input.layout->lengths()[i];
+        part_start += input.layout->rows();
+      }
+    }
+    return {{at::cat(parts).index_select(0, to_device(std::move(rows), first.device())),
+             first.with_lengths(std::move(lengths))}};
+  }
 };
 
 class Chunk final : public Node {
@@ -171,6 +220,7 @@ class Unchunk final : public Node {
 
 void register_framing_nodes(Registry& registry) {
   registry.add<NodeClass>("pad", maker_of<Pad>());
+  registry.add<NodeClass>("append", maker_of<Append>());
   registry.add<NodeClass>("chunk", maker_of<Chunk>());
   registry.add<NodeClass>("unchunk", maker_of<Unchunk>());
 }

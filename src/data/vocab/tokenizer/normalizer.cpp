@@ -1,5 +1,6 @@
 #include <map>
 
+#include "base/letters.h"
 #include "data/vocab/tokenizer/stages.h"
 #include "data/vocab/tokenizer/unicode.h"
 

@@ -64,20 +64,6 @@ std::string to_normal_form(std::string_view text, NormalForm form) {
   return {reinterpret_cast<const char*>(result), size_t(size)};
 }
 
-std::string to_lower_case(std::string_view text) {
-  constexpr int32_t kCapitalIWithDot = 0x130;
-  std::string lower;
-  for (size_t offset = 0; offset < text.size(); offset += code_point_size(text, offset)) {
-    const int32_t code_point = code_point_at(text, offset);
-    append_utf8(lower, utf8proc_tolower(code_point));
-    // The one letter whose lower case takes two code points.
-    if (code_point == kCapitalIWithDot) {
-      lower += "\u0307";
-    }
-  }
-  return lower;
-}
-
 std::vector<std::string_view> split_graphemes(std::string_view text) {
   std::vector<std::string_view> graphemes;
   int32_t state = 0;

@@ -10,8 +10,6 @@ namespace rtrain::tokenizer {
 enum class NormalForm { nfc, nfd, nfkc, nfkd };
 
 std::string to_normal_form(std::string_view text, NormalForm form);
-// Each code point by itself, so a final sigma is not told apart.
-std::string to_lower_case(std::string_view text);
 // What readers see as one character, such as a letter with its accents.
 std::vector<std::string_view> split_graphemes(std::string_view text);
 

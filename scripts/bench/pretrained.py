@@ -1,0 +1,136 @@
+"""Times rtrain beside peft, transformers and faster-whisper, on SmolLM2-135M and whisper-tiny.
+
+Run it with a Python that has those three, jiwer, soundfile and soxr. The two sides take turns, each in a new process.
+"""
+
+import argparse
+import gzip
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+PEER = Path(__file__).with_name("pretrained_peer.py")
+LANGUAGE_MODEL, WHISPER = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai/whisper-tiny"
+# The first step is not timed.
+STEPS = 4
+SENTENCES_PER_STEP, RECORDINGS_PER_STEP = 32, 4
+
+
+@dataclass
+class Result:
+    seconds: float
+    megabytes: int
+    # The first step's loss, or the word error rate.
+    score: float
+
+
+def execute(*command: object) -> tuple[str, int]:
+    """The output, and the peak memory in MB."""
+    with tempfile.TemporaryFile("w+") as log:
+        process = subprocess.Popen([str(word) for word in command], stdout=subprocess.PIPE, stderr=log, text=True)
+        assert process.stdout
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+        if status != 0:
+            log.seek(0)
+            sys.exit(log.read())
+    return output, usage.ru_maxrss >> 10
+
+
+def peer(*arguments: object) -> Result:
+    output, megabytes = execute(sys.executable, PEER, *arguments)
+    seconds, score = json.loads(output.splitlines()[-1])
+    return Result(seconds, megabytes, score)
+
+
+def as_sets(values: list[str]) -> list[str]:
+    return [word for value in values for word in ("--set", value)]
+
+
+# Its name, and the results of rtrain and of the peer.
+Row = tuple[str, Result, Result]
+
+
+@dataclass
+class Benchmark:
+    rtrain: Path
+    sentences: Path
+    recordings: Path
+    folder: Path
+
+    def imported(self, name: str) -> Path:
+        config = self.folder / Path(name).name / "model.yaml"
+        if not config.exists():
+            execute(self.rtrain, "import", name, "--output", config.parent)
+        return config
+
+    def first_sentences(self) -> Path:
+        with gzip.open(self.sentences, "rt") as lines:
+            (self.folder / "text.txt").write_text("".join(next(lines) for _ in range(STEPS * SENTENCES_PER_STEP)))
+        return self.folder / "text.txt"
+
+    def first_recordings(self) -> Path:
+        lines = (self.recordings / "train.jsonl").read_text().splitlines()
+        entries = map(json.loads, lines[:: len(lines) // (STEPS * RECORDINGS_PER_STEP)][: STEPS * RECORDINGS_PER_STEP])
+        moved = (entry | {"audio": str(self.recordings / entry["audio"])} for entry in entries)
+        (self.folder / "speech.jsonl").write_text("".join(json.dumps(entry) + "\n" for entry in moved))
+        return self.folder / "speech.jsonl"
+
+    def train(self, model: str, examples: Path, batch: int, *sets: str) -> Result:
+        with tempfile.TemporaryDirectory(dir=self.folder) as run:
+            fixed = [f"model={run}/epoch", f"vars.train={examples}", "train.seq_ordering=default", "num_epochs=1"]
+            fixed += [f"max_seqs={batch}", "packed_batch_size=null", "batch_size=100000000"]
+            _, megabytes = execute(self.rtrain, "train", self.imported(model), *as_sets([*fixed, *sets]))
+            events = map(json.loads, Path(run, "metrics.jsonl").read_text().splitlines())
+        steps = [event for event in events if event["event"] == "step"]
+        return Result(statistics.mean(step["seconds"] for step in steps[1:]), megabytes, steps[0]["losses"]["ce"])
+
+    def lora(self) -> Iterator[Row]:
+        text = self.first_sentences()
+        for kind in ["float32", "bfloat16"]:
+            ours = self.train(LANGUAGE_MODEL, text, SENTENCES_PER_STEP, "lora={rank: 8, alpha: 16}", f"torch_amp={kind}")
+            yield f"LoRA step, {kind}", ours, peer("lora", self.imported(LANGUAGE_MODEL).parent, text, SENTENCES_PER_STEP, kind)
+
+    def whisper(self) -> Iterator[Row]:
+        speech = self.first_recordings()
+        theirs = peer("whisper", self.imported(WHISPER).parent, speech, RECORDINGS_PER_STEP)
+        for pad in ["true", "false"]:
+            ours = self.train(WHISPER, speech, RECORDINGS_PER_STEP, "vars.language=en", f"vars.pad={pad}")
+            yield f"Whisper step, pad: {pad}", ours, theirs
+
+    def transcribe(self) -> Iterator[Row]:
+        config, test = self.imported(WHISPER), self.recordings / "test.jsonl"
+        for kind in ["float32", "int8"]:
+            sets = as_sets([f"vars.dev={test}", "vars.language=en", f"weights_dtype={kind}", "losses=null"])
+            start = time.perf_counter()
+            output, megabytes = execute(self.rtrain, "eval", config, "--format", "json", *sets)
+            ours = Result(time.perf_counter() - start, megabytes, json.loads(output)["metrics"]["wer"])
+            yield f"transcribing, {kind}", ours, peer("transcribe", config.parent, test, kind)
+
+
+def main() -> None:
+    stages = ["lora", "whisper", "transcribe"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rtrain", type=Path)
+    parser.add_argument("sentences", type=Path, help="a gzipped text, such as Multi30k's train.en.gz")
+    parser.add_argument("recordings", type=Path, help="a folder with the manifests train.jsonl and test.jsonl")
+    parser.add_argument("--only", nargs="+", choices=stages, default=stages)
+    args = parser.parse_args()
+    print("| workload | rtrain | peer | ratio | memory | loss or WER |\n| --- | --- | --- | --- | --- | --- |")
+    with tempfile.TemporaryDirectory() as folder:
+        benchmark = Benchmark(args.rtrain.resolve(), args.sentences, args.recordings.resolve(), Path(folder))
+        for name, ours, theirs in (row for stage in args.only for row in getattr(benchmark, stage)()):
+            times = f"{ours.seconds:.2f} s | {theirs.seconds:.2f} s | {theirs.seconds / ours.seconds:.2f}"
+            memory = f"{ours.megabytes:,} and {theirs.megabytes:,} MB"
+            print(f"| {name} | {times} | {memory} | {ours.score:.4f} and {theirs.score:.4f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,3 @@
+{# The same for a layer norm. #}
+    {{ ours }}.scale: {{ theirs }}.weight
+    {{ ours }}.bias: {{ theirs }}.bias
