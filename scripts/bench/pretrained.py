@@ -71,9 +71,9 @@ class Benchmark:
             execute(self.rtrain, "import", name, "--output", config.parent)
         return config
 
-    def first_sentences(self) -> Path:
+    def first_sentences(self, batch: int) -> Path:
         with gzip.open(self.sentences, "rt") as lines:
-            (self.folder / "text.txt").write_text("".join(next(lines) for _ in range(STEPS * SENTENCES_PER_STEP)))
+            (self.folder / "text.txt").write_text("".join(next(lines) for _ in range(STEPS * batch)))
         return self.folder / "text.txt"
 
     def first_recordings(self) -> Path:
@@ -93,10 +93,16 @@ class Benchmark:
         return Result(statistics.mean(step["seconds"] for step in steps[1:]), megabytes, steps[0]["losses"]["ce"])
 
     def lora(self) -> Iterator[Row]:
-        text = self.first_sentences()
+        text = self.first_sentences(SENTENCES_PER_STEP)
         for kind in ["float32", "bfloat16"]:
-            ours = self.train(LANGUAGE_MODEL, text, SENTENCES_PER_STEP, "lora={rank: 8, alpha: 16}", f"torch_amp={kind}")
-            yield f"LoRA step, {kind}", ours, peer("lora", self.imported(LANGUAGE_MODEL).parent, text, SENTENCES_PER_STEP, kind)
+            ours = self.train(
+                LANGUAGE_MODEL, text, SENTENCES_PER_STEP, "lora={rank: 8, alpha: 16}", f"torch_amp={kind}"
+            )
+            yield (
+                f"LoRA step, {kind}",
+                ours,
+                peer("lora", self.imported(LANGUAGE_MODEL).parent, text, SENTENCES_PER_STEP, kind),
+            )
 
     def whisper(self) -> Iterator[Row]:
         speech = self.first_recordings()
@@ -105,18 +111,39 @@ class Benchmark:
             ours = self.train(WHISPER, speech, RECORDINGS_PER_STEP, "vars.language=en", f"vars.pad={pad}")
             yield f"Whisper step, pad: {pad}", ours, theirs
 
+    def evaluate_whisper(self, *sets: str) -> Result:
+        all_sets = as_sets([f"vars.dev={self.recordings / 'test.jsonl'}", "losses=null", *sets])
+        start = time.perf_counter()
+        output, megabytes = execute(self.rtrain, "eval", self.imported(WHISPER), "--format", "json", *all_sets)
+        return Result(time.perf_counter() - start, megabytes, json.loads(output)["metrics"]["wer"])
+
     def transcribe(self) -> Iterator[Row]:
-        config, test = self.imported(WHISPER), self.recordings / "test.jsonl"
+        folder, test = self.imported(WHISPER).parent, self.recordings / "test.jsonl"
         for kind in ["float32", "int8"]:
-            sets = as_sets([f"vars.dev={test}", "vars.language=en", f"weights_dtype={kind}", "losses=null"])
-            start = time.perf_counter()
-            output, megabytes = execute(self.rtrain, "eval", config, "--format", "json", *sets)
-            ours = Result(time.perf_counter() - start, megabytes, json.loads(output)["metrics"]["wer"])
-            yield f"transcribing, {kind}", ours, peer("transcribe", config.parent, test, kind)
+            ours = self.evaluate_whisper("vars.language=en", f"weights_dtype={kind}")
+            yield f"transcribing, {kind}", ours, peer("transcribe", folder, test, kind)
+
+    def checkpointing(self) -> Iterator[Row]:
+        """The peer is rtrain without it."""
+        batch = 8 * SENTENCES_PER_STEP
+        sets = ["network.lm.num_layers=12", "lora={rank: 8, alpha: 16}"]
+        ours, theirs = (
+            self.train(LANGUAGE_MODEL, self.first_sentences(batch), batch, *sets, f"gradient_checkpointing={value}")
+            for value in ["true", "false"]
+        )
+        yield "LoRA step of 12 layers, gradient checkpointing", ours, theirs
+
+    def tune(self) -> Iterator[Row]:
+        """The peer is the model before it is tuned. All options are the imported config's."""
+        before = self.evaluate_whisper()
+        run = f"model={self.folder}/tuned/epoch"
+        sets = as_sets([run, f"vars.train={self.recordings / 'train.jsonl'}"])
+        execute(self.rtrain, "train", self.imported(WHISPER), *sets)
+        yield "transcribing after two epochs", self.evaluate_whisper(run), before
 
 
 def main() -> None:
-    stages = ["lora", "whisper", "transcribe"]
+    stages = ["lora", "whisper", "transcribe", "checkpointing", "tune"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rtrain", type=Path)
     parser.add_argument("sentences", type=Path, help="a gzipped text, such as Multi30k's train.en.gz")

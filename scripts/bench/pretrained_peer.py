@@ -1,4 +1,4 @@
-"""The peers of pretrained.py. Each prints its seconds and its score, without the time for loading and for reading data."""
+"""The peers of pretrained.py. Each prints its seconds and its score, without the time to load and to read data."""
 
 import json
 import os
@@ -77,13 +77,17 @@ def transcribe(folder: Path, manifest: Path, kind: str) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as converted:
         converter = ctranslate2.converters.TransformersConverter(str(folder), copy_files=["tokenizer.json"])
         converter.convert(converted, force=True)
-        model = faster_whisper.WhisperModel(converted, "cpu", compute_type=kind, cpu_threads=len(os.sched_getaffinity(0)))
+        model = faster_whisper.WhisperModel(
+            converted, "cpu", compute_type=kind, cpu_threads=len(os.sched_getaffinity(0))
+        )
     samples, references = zip(*read_recordings(manifest), strict=True)
     options = {"language": "en", "beam_size": 1, "temperature": 0, "without_timestamps": True}
     start = time.perf_counter()
     texts = ["".join(segment.text for segment in model.transcribe(one, **options)[0]) for one in samples]
     seconds = time.perf_counter() - start
-    simplify = jiwer.Compose([jiwer.ToLowerCase(), jiwer.RemovePunctuation(), jiwer.RemoveMultipleSpaces(), jiwer.Strip()])
+    simplify = jiwer.Compose(
+        [jiwer.ToLowerCase(), jiwer.RemovePunctuation(), jiwer.RemoveMultipleSpaces(), jiwer.Strip()]
+    )
     return seconds, jiwer.wer(simplify(list(references)), simplify(texts))
 
 

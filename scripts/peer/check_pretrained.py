@@ -24,7 +24,9 @@ def check(rtrain: Path, model: str, examples: Path, top: Path) -> bool:
 
     def compare(stage: str, folder: Path, sets: list[str]) -> bool:
         oracle = open_oracle(folder)
-        scores = json.loads(run("eval", config, "--format", "json", sets=[*sets, "metrics=null", f"vars.dev={examples}"]))
+        scores = json.loads(
+            run("eval", config, "--format", "json", sets=[*sets, "metrics=null", f"vars.dev={examples}"])
+        )
         (ours,), theirs = scores["losses"].values(), oracle.loss(examples).item()
         keys = [] if stage == "imported" else [*oracle.loading["missing_keys"], *oracle.loading["unexpected_keys"]]
         print(f"{model}, {stage}: loss {ours:.6f}, in transformers {theirs:.6f}; missing or unexpected keys: {keys}")
@@ -37,8 +39,13 @@ def check(rtrain: Path, model: str, examples: Path, top: Path) -> bool:
     oracle = open_oracle(config.parent)
     sets = [f"vars.dev={examples}", "silence_warnings=[cut_hypotheses]"]
     if oracle.model.can_generate():
-        sets += [f"network.{'continuation' if isinstance(oracle, LanguageModel) else 'search'}.max_seq_len={MOST_TOKENS}"]
-    found = [json.loads(line)["text"][0]["text"] for line in run("forward", config, "--format", "jsonl", sets=sets).splitlines()]
+        sets += [
+            f"network.{'continuation' if isinstance(oracle, LanguageModel) else 'search'}.max_seq_len={MOST_TOKENS}"
+        ]
+    found = [
+        json.loads(line)["text"][0]["text"]
+        for line in run("forward", config, "--format", "jsonl", sets=sets).splitlines()
+    ]
     expected = [oracle.greedy(examples, line, MOST_TOKENS) for line in examples.read_text("utf-8").splitlines()]
     different = [pair for pair in zip(found, expected, strict=True) if pair[0] != pair[1]]
     print(f"{model}: {len(found) - len(different)} of {len(found)} greedy outputs are the same", *different, sep="\n  ")

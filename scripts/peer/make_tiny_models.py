@@ -54,13 +54,23 @@ def pieces(folder: Path, name: str, texts: list[str]) -> list[tuple[str, float]]
 def language_model(folder: Path, kind: str, changes: Json) -> Any:
     tokenizer = byte_level(["<|endoftext|>", "<|im_start|>", "<|im_end|>"], 40)
     if kind == "llama":
-        tokenizer.post_processor = tokenizers.processors.TemplateProcessing("<|im_start|> $A", None, [("<|im_start|>", 1)])
+        tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+            "<|im_start|> $A", None, [("<|im_start|>", 1)]
+        )
     wrapped = transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, chat_template=CHAT_TEMPLATE)
     wrapped.save_pretrained(folder)
     sizes: Json = {"hidden_size": 16, "intermediate_size": 12, "num_hidden_layers": 2, "num_attention_heads": 2}
     sizes |= {"num_key_value_heads": 1, "max_position_embeddings": 64}
     if kind == "gpt2":
-        sizes = {"n_embd": 8, "n_layer": 2, "n_head": 2, "n_positions": 64, "resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0}
+        sizes = {
+            "n_embd": 8,
+            "n_layer": 2,
+            "n_head": 2,
+            "n_positions": 64,
+            "resid_pdrop": 0,
+            "embd_pdrop": 0,
+            "attn_pdrop": 0,
+        }
     options = {"vocab_size": 40, "bos_token_id": 1, "eos_token_id": 0} | sizes | changes
     return transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(kind, **options))
 
@@ -110,10 +120,16 @@ def whisper(folder: Path, kind: str, changes: Json) -> Any:
     tokenizer.add_special_tokens([f"<|{name}|>" for name in WHISPER_TOKENS])
     ids = {name: tokenizer.token_to_id(f"<|{name}|>") for name in WHISPER_TOKENS}
     transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(folder)
-    transformers.WhisperFeatureExtractor(feature_size=changes.get("num_mel_bins", 80), chunk_length=1).save_pretrained(folder)
+    transformers.WhisperFeatureExtractor(feature_size=changes.get("num_mel_bins", 80), chunk_length=1).save_pretrained(
+        folder
+    )
     special = dict.fromkeys(["bos_token_id", "eos_token_id", "pad_token_id"], ids["endoftext"])
     special["decoder_start_token_id"] = ids["startoftranscript"]
-    sizes = stacks() | {"vocab_size": tokenizer.get_vocab_size(), "max_source_positions": 50, "max_target_positions": 32}
+    sizes = stacks() | {
+        "vocab_size": tokenizer.get_vocab_size(),
+        "max_source_positions": 50,
+        "max_target_positions": 32,
+    }
     model = transformers.WhisperForConditionalGeneration(transformers.WhisperConfig(**sizes | special | changes))
     model.generation_config = transformers.GenerationConfig(
         **special,
@@ -173,7 +189,13 @@ VARIANTS: dict[str, Json] = {
     "hubert": {"feat_proj_layer_norm": False},
     "hubert-stable": STABLE | {"conv_pos_batch_norm": True},
 }
-MAKERS: dict[str, Callable[[Path, str, Json], Any]] = {"t5": t5, "marian": marian, "whisper": whisper, "wav2vec2": ctc, "hubert": ctc}
+MAKERS: dict[str, Callable[[Path, str, Json], Any]] = {
+    "t5": t5,
+    "marian": marian,
+    "whisper": whisper,
+    "wav2vec2": ctc,
+    "hubert": ctc,
+}
 
 
 def write_examples(folder: Path) -> None:
@@ -181,20 +203,28 @@ def write_examples(folder: Path) -> None:
         (folder / name).write_text("".join(line + "\n" for line in lines), "utf-8")
 
     write_lines("lines.txt", SENTENCES)
-    write_lines("pairs.tsv", [f"{a}\t{b}" for a, b in zip([*SENTENCES[:2], ">>deu<< hot cat"], SENTENCES[::-1], strict=True)])
+    write_lines(
+        "pairs.tsv", [f"{a}\t{b}" for a, b in zip([*SENTENCES[:2], ">>deu<< hot cat"], SENTENCES[::-1], strict=True)]
+    )
     chat = [{"role": "user", "content": SENTENCES[2]}, {"role": "assistant", "content": SENTENCES[0]}]
-    write_lines("answers.jsonl", [json.dumps({"messages": chat}), json.dumps({"prompt": "the dog", "completion": " sat"})])
+    write_lines(
+        "answers.jsonl", [json.dumps({"messages": chat}), json.dumps({"prompt": "the dog", "completion": " sat"})]
+    )
     rng = np.random.default_rng(1)
     for index in range(2):
         time = np.arange(8000 + 1111 * index) / 16000
         samples = 0.3 * np.sin(2 * np.pi * (300 + 2500 * time) * time) + 0.05 * rng.standard_normal(time.size)
         soundfile.write(folder / f"{index}.wav", samples, 16000, "PCM_16")
-    write_lines("speech.jsonl", [json.dumps({"audio": f"{index}.wav", "text": SENTENCES[index + 1]}) for index in range(2)])
+    write_lines(
+        "speech.jsonl", [json.dumps({"audio": f"{index}.wav", "text": SENTENCES[index + 1]}) for index in range(2)]
+    )
 
 
 def write_results(folder: Path, examples: Path) -> None:
     oracle = open_oracle(folder)
-    logits = {f"logits.{index}": one.detach().contiguous() for index, (one, _, _) in enumerate(oracle.results(examples))}
+    logits = {
+        f"logits.{index}": one.detach().contiguous() for index, (one, _, _) in enumerate(oracle.results(examples))
+    }
     loss = oracle.loss(examples)
     loss.backward()
     named = oracle.model.named_parameters(remove_duplicate=False)
@@ -221,7 +251,9 @@ def main() -> None:
                 if "embed_positions" not in key or kind != "marian":
                     value.data = (torch.randn_like(value) * 6).round() / 16 + ("norm" in key and "bias" not in key)
             model.save_pretrained(folder)
-            files = {"t5": "pairs.tsv", "marian": "pairs.tsv"} | dict.fromkeys(["whisper", "wav2vec2", "hubert"], "speech.jsonl")
+            files = {"t5": "pairs.tsv", "marian": "pairs.tsv"} | dict.fromkeys(
+                ["whisper", "wav2vec2", "hubert"], "speech.jsonl"
+            )
             write_results(folder, top / files.get(kind, "lines.txt"))
         for file in sorted(file for file in top.rglob("*") if file.is_file()):
             archive.writestr(zipfile.ZipInfo(str(file.relative_to(top))), file.read_bytes(), zipfile.ZIP_DEFLATED)

@@ -1,4 +1,4 @@
-"""What `transformers` makes of a model's folder and of a file of examples, in the terms of rtrain's imported configs."""
+"""What `transformers` makes of a model's folder and a file of examples, in the terms of rtrain's imported configs."""
 
 import json
 from collections.abc import Iterator
@@ -23,7 +23,9 @@ class Oracle:
     auto_class: Any
 
     def __init__(self, folder: Path) -> None:
-        self.model, self.loading = self.auto_class.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
+        self.model, self.loading = self.auto_class.from_pretrained(
+            folder, dtype=torch.float32, output_loading_info=True
+        )
         self.config = self.model.config
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
         self.folder = folder
@@ -72,7 +74,9 @@ class LanguageModel(Oracle):
 
     def greedy(self, file: Path, line: str, most_tokens: int) -> str:
         prompt = torch.tensor([self.tokenizer(line).input_ids])
-        whole = self.model.generate(prompt, attention_mask=torch.ones_like(prompt), do_sample=False, max_new_tokens=most_tokens)
+        whole = self.model.generate(
+            prompt, attention_mask=torch.ones_like(prompt), do_sample=False, max_new_tokens=most_tokens
+        )
         new = whole[0, prompt.shape[1] :]
         has_ended = new[-1] in torch.tensor(self.model.generation_config.eos_token_id).flatten()
         return str(self.tokenizer.decode(new[:-1] if has_ended else new, skip_special_tokens=True))
@@ -88,7 +92,9 @@ class TextToText(Oracle):
 
     def greedy(self, file: Path, line: str, most_tokens: int) -> str:
         source = self.example(file, line)[0]["input_ids"]
-        ids = self.model.generate(source, do_sample=False, num_beams=1, max_new_tokens=most_tokens, forced_eos_token_id=None)
+        ids = self.model.generate(
+            source, do_sample=False, num_beams=1, max_new_tokens=most_tokens, forced_eos_token_id=None
+        )
         return str(self.tokenizer.decode(ids[0], skip_special_tokens=True))
 
 

@@ -17,23 +17,33 @@ def assert_close(actual, expected, name):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance, err_msg=name)
 
 
-@pytest.mark.parametrize("variant", [pytest.param(name, marks=[pytest.mark.device] * (name in ON_DEVICE)) for name in VARIANTS])
+@pytest.mark.parametrize(
+    "variant", [pytest.param(name, marks=[pytest.mark.device] * (name in ON_DEVICE)) for name in VARIANTS]
+)
 def test_logits_texts_losses_and_gradients(project, variant):
     expected = import_model(project, variant)
     tensors = read_tensors(project / variant / "expected.safetensors")
     examples, family = expected["examples"], variant.split("-")[0]
 
     is_language_model, is_ctc = examples == "lines.txt", family in ("wav2vec2", "hubert")
-    sets = [f"vars.dev={examples}", f"outputs.logits={'lm' if is_language_model else 'logits' if is_ctc else 'decoder'}"]
+    sets = [
+        f"vars.dev={examples}",
+        f"outputs.logits={'lm' if is_language_model else 'logits' if is_ctc else 'decoder'}",
+    ]
     sets += [] if is_ctc else ["network.search.max_seq_len=8" if family == "whisper" else "vars.max_new_tokens=8"]
-    results = [json.loads(line) for line in project.run("forward", CONFIG, "--format", "jsonl", sets=sets).stdout.splitlines()]
+    results = [
+        json.loads(line) for line in project.run("forward", CONFIG, "--format", "jsonl", sets=sets).stdout.splitlines()
+    ]
     assert [result["text"][0]["text"] for result in results] == expected["texts"]
     for index, result in enumerate(results):
         # `transformers` also scores what would follow a language model's end token.
         assert_close(result["logits"], tensors[f"logits.{index}"][: -1 if is_language_model else None], "logits")
 
     sets = [*PLAIN_STEP, f"vars.train={examples}", "frozen=[]", *OTHER_IN_TRAINING.get(variant, [])]
-    log = project.run("train", CONFIG, sets=sets).stderr + project.run("export", CONFIG, "--output", "out", sets=sets).stderr
+    log = (
+        project.run("train", CONFIG, sets=sets).stderr
+        + project.run("export", CONFIG, "--output", "out", sets=sets).stderr
+    )
     assert "warning" not in log
     (step,) = project.events("step")
     assert list(step["losses"].values()) == [pytest.approx(expected["loss"], rel=1e-4)]
@@ -59,7 +69,12 @@ def test_prompts_and_chats_are_scored_on_their_answers(project, variant):
         ("gpt2", "bad.jsonl", '{"text": "a"}\n\n{"prompt": "a",', "bad.jsonl:3: "),
         ("gpt2", "bad.jsonl", '{"question": "a"}', "bad.jsonl:1: expected a JSON object with `prompt`"),
         ("gpt2", "bad.txt", '{"prompt": "a"}', "bad.txt:1: expected a text under 'completion'"),
-        ("gpt2", "bad.jsonl", '{"messages": [{"role": "user", "content": "a"}]}', "no message with the role `assistant`"),
+        (
+            "gpt2",
+            "bad.jsonl",
+            '{"messages": [{"role": "user", "content": "a"}]}',
+            "no message with the role `assistant`",
+        ),
         ("t5", "bad.tsv", "a\tb\na b\n", "bad.tsv:2: expected a source, a tab and a target, but the line has 0 tabs"),
     ],
 )
@@ -81,14 +96,20 @@ def test_whisper_takes_a_language_a_task_and_short_inputs(project):
     import_model(project, "whisper")
 
     def prompts(*sets):
-        run = project.run("forward", CONFIG, "--input", "0.wav", "--format", "jsonl", sets=["outputs.ids=prompt", *sets])
+        run = project.run(
+            "forward", CONFIG, "--input", "0.wav", "--format", "jsonl", sets=["outputs.ids=prompt", *sets]
+        )
         return json.loads(run.stdout)["ids"]
 
     added = json.loads((project / "whisper/tokenizer.json").read_text())["added_tokens"]
     ids = {token["content"].strip("<|>"): token["id"] for token in added}
     assert prompts("vars.language=fr", "vars.task=translate") == [ids["fr"], ids["translate"], ids["notimestamps"]]
-    assert "expected null or one of en, de, fr" in project.run("check", CONFIG, sets=["vars.language=xx"], status=2).stderr
-    run = project.run("forward", CONFIG, "--input", "0.wav", "--format", "jsonl", sets=["vars.pad=false", "outputs.x=encoder"])
+    assert (
+        "expected null or one of en, de, fr" in project.run("check", CONFIG, sets=["vars.language=xx"], status=2).stderr
+    )
+    run = project.run(
+        "forward", CONFIG, "--input", "0.wav", "--format", "jsonl", sets=["vars.pad=false", "outputs.x=encoder"]
+    )
     assert len(json.loads(run.stdout)["x"]) == 8000 // 320
     assert len(texts_of(project, CONFIG, "speech.jsonl", "vars.beam_size=3")) == 2
 
@@ -113,4 +134,7 @@ def test_an_unsupported_variant_is_refused_by_name(project, variant, changes, me
 def test_dynamic_rotary_positions_refuse_what_they_cannot_compute(project):
     import_model(project, "llama-dynamic")
     project.write("long.txt", "a cat " * 40)
-    assert "max_length of the rotary positions, 64" in project.run("eval", CONFIG, sets=["vars.dev=long.txt"], status=1).stderr
+    assert (
+        "max_length of the rotary positions, 64"
+        in project.run("eval", CONFIG, sets=["vars.dev=long.txt"], status=1).stderr
+    )

@@ -1,6 +1,7 @@
 """LoRA, frozen parameters, gradient checkpointing, new output layers, and exports of any model."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -94,9 +95,16 @@ def test_lora_resumes_exactly_and_trains_beside_int8_weights(project):
 
 def test_lora_on_an_lstm_and_an_embedding_of_an_earlier_run(project):
     project.train("model=first/epoch")
-    sets = ["import_model_train_epoch1=first/epoch.002.pt", "lora={rank: 2, match: [embed, lstm], also_train: ['*.bias']}"]
+    sets = [
+        "import_model_train_epoch1=first/epoch.002.pt",
+        "lora={rank: 2, match: [embed, lstm], also_train: ['*.bias']}",
+    ]
     assert "warning" not in project.train(*sets).stderr
-    factors = {f"{name}.lora_{part}" for name in ["embed.weight", "lstm.ff_weight", "lstm.rec_weight"] for part in ["down", "up"]}
+    factors = {
+        f"{name}.lora_{part}"
+        for name in ["embed.weight", "lstm.ff_weight", "lstm.rec_weight"]
+        for part in ["down", "up"]
+    }
     assert weights_in(project, "run/epoch.002.pt").keys() == factors | {"lstm.bias", "logits.bias"}
     trained = dev_loss(project, "config.yaml", *sets)
     assert trained != dev_loss(project, "config.yaml", "model=first/epoch")
@@ -119,9 +127,14 @@ def test_frozen_parameters_and_statistics_stay(project):
 @pytest.mark.parametrize("ranks", [pytest.param(1, marks=pytest.mark.device), 2])
 def test_gradient_checkpointing_changes_no_result(project, ranks):
     project.write("deep.yaml", DEEP_MODEL)
-    sets = ["optimizer={class: sgd}", "learning_rate=1e-3", *(["torch_distributed.bucket_cap_mb=0"] if ranks > 1 else [])]
+    sets = [
+        "optimizer={class: sgd}",
+        "learning_rate=1e-3",
+        *(["torch_distributed.bucket_cap_mb=0"] if ranks > 1 else []),
+    ]
     for name, value in [("kept", "false"), ("recomputed", "true")]:
-        project.run("train", "deep.yaml", "--nproc", ranks, sets=[*sets, f"gradient_checkpointing={value}", f"model={name}/epoch"])
+        own = [f"gradient_checkpointing={value}", f"model={name}/epoch"]
+        project.run("train", "deep.yaml", "--nproc", ranks, sets=[*sets, *own])
     for kept, recomputed in zip(project.events("step", "kept"), project.events("step", "recomputed"), strict=True):
         assert recomputed["losses"] == pytest.approx(kept["losses"], rel=1e-5)
         assert recomputed["grad_norm"] == pytest.approx(kept["grad_norm"], rel=1e-4)
@@ -130,8 +143,23 @@ def test_gradient_checkpointing_changes_no_result(project, ranks):
         np.testing.assert_allclose(recomputed[name], kept[name], atol=1e-4, err_msg=name)
 
 
+def test_gradient_checkpointing_keeps_a_fraction_of_the_activations(project):
+    project.write("long.txt", " ".join(WORDS * (1000 // len(WORDS))))
+    decoder = "network.logits={class: transformer_decoder, from: previous, model_dim: 64, num_layers: 12}"
+
+    def kept_megabytes(value):
+        sets = [decoder, "train.corpus_file=long.txt", "dev=null", "num_epochs=1", f"model={value}/epoch"]
+        log = project.run("train", "config.yaml", "--profile", sets=[*sets, f"gradient_checkpointing={value}"]).stderr
+        return sum(map(float, re.findall(r"\d% +\S+ +\S+ +(\S+)  ", log)))
+
+    assert 0 < kept_megabytes("true") < kept_megabytes("false") / 4
+
+
 def test_gradient_checkpointing_without_layers_says_so(project):
-    assert "gradient_checkpointing: has no effect" in project.run("check", "config.yaml", sets=["gradient_checkpointing=true"]).stderr
+    assert (
+        "gradient_checkpointing: has no effect"
+        in project.run("check", "config.yaml", sets=["gradient_checkpointing=true"]).stderr
+    )
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "muon"])
@@ -144,7 +172,10 @@ def test_a_sharded_optimizer_gives_the_same_run_and_the_same_files(project, opti
     train("sharded", "torch_distributed.shard_optimizer=true", "save_interval_steps=3", "num_epochs=1")
     train("sharded", "torch_distributed.shard_optimizer=true")
     assert project.outcome("sharded") == project.outcome("whole")
-    states = [project.run("checkpoint", "inspect", f"{name}/epoch.002.opt.pt", "--format", "json").stdout for name in ["whole", "sharded"]]
+    states = [
+        project.run("checkpoint", "inspect", f"{name}/epoch.002.opt.pt", "--format", "json").stdout
+        for name in ["whole", "sharded"]
+    ]
     assert json.loads(states[0])["tensors"] == json.loads(states[1])["tensors"]
 
 
@@ -154,7 +185,10 @@ def test_a_new_output_layer_for_another_alphabet(project):
     sets = ["vars.tokens.vocab_file=letters.txt", "vars.blank=14", "model=run/epoch", "vars.train=speech.jsonl"]
     assert "logits.weight is [8, 20] there and [8, 15] here" in project.run("train", CONFIG, sets=sets, status=2).stderr
     sets.append("pretrained.fresh=[logits]")
-    log = project.run("train", CONFIG, sets=sets).stderr + project.run("export", CONFIG, "--output", "out", sets=sets).stderr
+    log = (
+        project.run("train", CONFIG, sets=sets).stderr
+        + project.run("export", CONFIG, "--output", "out", sets=sets).stderr
+    )
     assert "warning" not in log
     assert read_tensors(project / "out/model.safetensors")["lm_head.weight"].shape == (15, 8)
     config = json.loads((project / "out/config.json").read_text())
@@ -165,19 +199,28 @@ def test_a_new_output_layer_for_another_alphabet(project):
 
 def test_an_export_says_where_transformers_would_build_another_model(project):
     import_model(project, "gpt2")
-    log = project.run("export", CONFIG, "--output", "other", sets=["network.lm.ff.activation=relu", "network.lm.dropout=0.3"]).stderr
+    log = project.run(
+        "export", CONFIG, "--output", "other", sets=["network.lm.ff.activation=relu", "network.lm.dropout=0.3"]
+    ).stderr
     assert log.count("export_differs") == 1
     assert 'network.lm.ff.activation: "gelu_tanh" -> "relu"' in log
-    assert "for rtrain alone" in project.run("export", CONFIG, "--output", "short", sets=["network.lm.num_layers=1"]).stderr
+    assert (
+        "for rtrain alone"
+        in project.run("export", CONFIG, "--output", "short", sets=["network.lm.num_layers=1"]).stderr
+    )
     assert not (project / "short/config.json").exists()
-    assert loss_of(project, "short/model.yaml", "lines.txt") == loss_of(project, CONFIG, "lines.txt", "network.lm.num_layers=1")
+    assert loss_of(project, "short/model.yaml", "lines.txt") == loss_of(
+        project, CONFIG, "lines.txt", "network.lm.num_layers=1"
+    )
 
 
 def test_an_imported_language_model_rescores_lists(project):
     import_model(project, "gpt2")
     project.write("lists.py", '{"a": [(0.0, "the dog ate, then slept."), (0.0, "a cat")]}')
     guide = (ROOT / "docs/fine-tuning.md").read_text()
-    project.write("rescore.yaml", guide.split("```yaml\n# rescore.yaml\n")[1].split("```")[0].replace("gpt2/", "imported/"))
+    project.write(
+        "rescore.yaml", guide.split("```yaml\n# rescore.yaml\n")[1].split("```")[0].replace("gpt2/", "imported/")
+    )
     sets = ["dev.filename=lists.py", "network.best.scorers.lm.weight=1"]
     best = json.loads(project.run("forward", "rescore.yaml", "--format", "jsonl", sets=sets).stdout)["text"][0]
     assert best["text"] == "a cat"
@@ -186,7 +229,9 @@ def test_an_imported_language_model_rescores_lists(project):
 
 
 def test_any_model_is_exported_with_its_vocabulary_and_without_its_corpora(project):
-    project.write("with_vars.yaml", 'include: config.yaml\nvars: {text: train.txt, size: 8}\ntrain: {corpus_file: "${text}"}')
+    project.write(
+        "with_vars.yaml", 'include: config.yaml\nvars: {text: train.txt, size: 8}\ntrain: {corpus_file: "${text}"}'
+    )
     sets = ["network.embed.out_dim=size"]
     project.run("train", "with_vars.yaml", sets=sets)
     expected = project.run("forward", "with_vars.yaml", "--epoch", 1, "--input", "-", stdin="a b c\n", sets=sets).stdout

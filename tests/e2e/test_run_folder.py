@@ -69,7 +69,8 @@ def test_a_model_that_was_put_into_the_folder_is_not_replaced(project):
     (project / "run").mkdir()
     shutil.copy(project / "first/epoch.001.pt", project / "run")
     before = contents(project)
-    assert "which training would replace" in project.train("import_model_train_epoch1=run/epoch.001.pt", status=2).stderr
+    refused = project.train("import_model_train_epoch1=run/epoch.001.pt", status=2)
+    assert "which training would replace" in refused.stderr
     assert "models of the epochs 1" in project.train(status=2).stderr
     assert contents(project) == before
 

@@ -34,8 +34,9 @@ def read_tensors(file):
     header = json.loads(content[8 : 8 + size])
     header.pop("__metadata__", None)
     types = {"F32": "<f4", "I64": "<i8"}
+    values = content[8 + size :]
     return {
-        name: np.frombuffer(content[8 + size :][slice(*entry["data_offsets"])], types[entry["dtype"]]).reshape(entry["shape"])
+        name: np.frombuffer(values[slice(*entry["data_offsets"])], types[entry["dtype"]]).reshape(entry["shape"])
         for name, entry in header.items()
     }
 

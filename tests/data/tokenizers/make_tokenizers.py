@@ -16,7 +16,9 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, processor
 from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
 
-WORDS = "the a cat cats sat mat don't I'm they'RE we've it's Stra\xdfe \xfcber caf\xe9 na\xefve 2024 3.14 1,000 e.g. x_y"
+WORDS = (
+    "the a cat cats sat mat don't I'm they'RE we've it's Stra\xdfe \xfcber caf\xe9 na\xefve 2024 3.14 1,000 e.g. x_y"
+)
 AWKWARD = [
     *" \t\n\r\x00\x01\x0b\x1c\x7f\x85\xa0\xad\u1680\u180e\u2003\u200b\u200d\u2028\u2581\u3000\ufeff\ufffd\ue000",
     *".,!?-'\"$+<>^|~_#\xb2\xbd\xbf\u2014\u2026\u20ac\u0663\u2167\u2460\u24b6",
@@ -68,7 +70,9 @@ def bpe(alphabet=(), special=SPECIAL, marks=None, **options):
 
 
 def unigram(special=SPECIAL):
-    return models.Unigram(), trainers.UnigramTrainer(vocab_size=len(special) + 130, special_tokens=special, unk_token="<unk>")
+    return models.Unigram(), trainers.UnigramTrainer(
+        vocab_size=len(special) + 130, special_tokens=special, unk_token="<unk>"
+    )
 
 
 def word_piece():
@@ -116,66 +120,96 @@ def tokenizers():
         [decoders.Replace("\u2581", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
     )
     with_bytes = {"special": SPECIAL + BYTES, "unk_token": "<unk>", "byte_fallback": True, "fuse_unk": True}
-    yield "gpt2", as_in_old_files(
-        build(bpe(alphabet), [], [pre.ByteLevel(add_prefix_space=False)], processors.ByteLevel(), decoders.ByteLevel())
+    yield (
+        "gpt2",
+        as_in_old_files(
+            build(
+                bpe(alphabet), [], [pre.ByteLevel(add_prefix_space=False)], processors.ByteLevel(), decoders.ByteLevel()
+            )
+        ),
     )
-    yield "bytes left out", build(
-        bpe(),
-        [],
-        [pre.Digits(individual_digits=True), pre.ByteLevel(add_prefix_space=True)],
-        processors.RobertaProcessing(("</s>", 2), ("<s>", 1)),
-        decoders.ByteLevel(),
-    )
-    yield "llama 3", build(
-        bpe(alphabet, ignore_merges=True),
-        [norm.NFC()],
-        [pre.Split(Regex(CONTRACTIONS_AND_SHORT_NUMBERS), "isolated"), pre.ByteLevel(False, use_regex=False)],
-        processors.Sequence([processors.ByteLevel(), template("<s> $A")]),
-        decoders.ByteLevel(),
-    )
-    yield "llama 2", build(
-        bpe(**with_bytes), [norm.Prepend("\u2581"), norm.Replace(" ", "\u2581")], [], template("<s> $A"), from_bytes
-    )
-    yield "first word marked", build(
-        bpe(**with_bytes), [], [pre.Metaspace(prepend_scheme="first", split=False)], None, from_bytes
-    )
-    yield "t5", as_in_old_files(
+    yield (
+        "bytes left out",
         build(
-            unigram(),
-            [norm.Precompiled(character_map()), norm.Replace(Regex(" {2,}"), " ")],
-            [pre.WhitespaceSplit(), pre.Metaspace()],
-            template("$A </s>"),
-            decoders.Metaspace(),
-        )
+            bpe(),
+            [],
+            [pre.Digits(individual_digits=True), pre.ByteLevel(add_prefix_space=True)],
+            processors.RobertaProcessing(("</s>", 2), ("<s>", 1)),
+            decoders.ByteLevel(),
+        ),
     )
-    yield "unigram with bytes", build(
-        unigram(SPECIAL + BYTES),
-        [norm.Nmt(), norm.NFKC(), norm.Strip()],
-        [pre.Metaspace(prepend_scheme="first")],
-        None,
-        from_bytes,
-        byte_fallback=True,
-    )
-    yield "bert", as_in_old_files(
+    yield (
+        "llama 3",
         build(
-            word_piece(),
-            [norm.BertNormalizer()],
-            [pre.BertPreTokenizer()],
-            processors.BertProcessing(("</s>", 2), ("<s>", 1)),
-            decoders.WordPiece(),
-        )
+            bpe(alphabet, ignore_merges=True),
+            [norm.NFC()],
+            [pre.Split(Regex(CONTRACTIONS_AND_SHORT_NUMBERS), "isolated"), pre.ByteLevel(False, use_regex=False)],
+            processors.Sequence([processors.ByteLevel(), template("<s> $A")]),
+            decoders.ByteLevel(),
+        ),
     )
-    yield "word ends", build(
-        bpe(marks={"end_of_word_suffix": "</w>"}, unk_token="<unk>", fuse_unk=True),
-        [norm.NFD(), norm.Lowercase(), norm.StripAccents()],
-        [pre.Whitespace()],
-        None,
-        decoders.BPEDecoder(),
+    yield (
+        "llama 2",
+        build(
+            bpe(**with_bytes), [norm.Prepend("\u2581"), norm.Replace(" ", "\u2581")], [], template("<s> $A"), from_bytes
+        ),
     )
-    yield "continuations", build(
-        bpe(marks={"continuing_subword_prefix": "##"}, unk_token="<unk>"),
-        [norm.NFKD()],
-        [pre.CharDelimiterSplit(" "), pre.Digits()],
+    yield (
+        "first word marked",
+        build(bpe(**with_bytes), [], [pre.Metaspace(prepend_scheme="first", split=False)], None, from_bytes),
+    )
+    yield (
+        "t5",
+        as_in_old_files(
+            build(
+                unigram(),
+                [norm.Precompiled(character_map()), norm.Replace(Regex(" {2,}"), " ")],
+                [pre.WhitespaceSplit(), pre.Metaspace()],
+                template("$A </s>"),
+                decoders.Metaspace(),
+            )
+        ),
+    )
+    yield (
+        "unigram with bytes",
+        build(
+            unigram(SPECIAL + BYTES),
+            [norm.Nmt(), norm.NFKC(), norm.Strip()],
+            [pre.Metaspace(prepend_scheme="first")],
+            None,
+            from_bytes,
+            byte_fallback=True,
+        ),
+    )
+    yield (
+        "bert",
+        as_in_old_files(
+            build(
+                word_piece(),
+                [norm.BertNormalizer()],
+                [pre.BertPreTokenizer()],
+                processors.BertProcessing(("</s>", 2), ("<s>", 1)),
+                decoders.WordPiece(),
+            )
+        ),
+    )
+    yield (
+        "word ends",
+        build(
+            bpe(marks={"end_of_word_suffix": "</w>"}, unk_token="<unk>", fuse_unk=True),
+            [norm.NFD(), norm.Lowercase(), norm.StripAccents()],
+            [pre.Whitespace()],
+            None,
+            decoders.BPEDecoder(),
+        ),
+    )
+    yield (
+        "continuations",
+        build(
+            bpe(marks={"continuing_subword_prefix": "##"}, unk_token="<unk>"),
+            [norm.NFKD()],
+            [pre.CharDelimiterSplit(" "), pre.Digits()],
+        ),
     )
     yield "spelt bytes", build(bpe(alphabet), [norm.ByteLevel()], [], None, decoders.ByteLevel())
     for behavior in ["removed", "merged_with_previous", "merged_with_next", "contiguous"]:
