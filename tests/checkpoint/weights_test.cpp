@@ -134,7 +134,7 @@ TEST_CASE("only the winning tensors are read, each once and the largest first") 
   CHECK(order == "bca");
   CHECK(model.values() == "{'a': [0], 'b': [0, 1, 2], 'c': [0, 1], 'd': [10, 11]}");
   using enum LoadedWeights::Origin;
-  CHECK(supplied.origins == decltype(supplied.origins){{"a", once}, {"b", once}, {"c", once}, {"d", always}});
+  CHECK((supplied.origins == decltype(supplied.origins){{"a", once}, {"b", once}, {"c", once}, {"d", always}}));
 }
 
 TEST_CASE("a frozen matrix stays in bfloat16 through a transform, and a trained one is saved as float32") {

@@ -17,6 +17,7 @@ file(GLOB sources CONFIGURE_DEPENDS device/*.cpp)
 rtrain_preloaded(rtrain_stand_in -O1 ${sources})
 target_link_libraries(rtrain_stand_in PRIVATE rtrain_emulator torch)
 target_compile_definitions(rtrain_stand_in PRIVATE AT_PER_OPERATOR_HEADERS)
+target_include_directories(rtrain_stand_in PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 rtrain_unity(rtrain_stand_in)
 
 add_library(rtrain_kernel_hooks OBJECT kernel_hooks.cpp)
