@@ -1,5 +1,7 @@
 #include "graph/module_tree.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 

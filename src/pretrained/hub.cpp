@@ -114,7 +114,7 @@ cpr::Response ask_about(std::string address) {
     if (response.status_code / 100 != 3 || !location.starts_with('/') || count == kMostRedirections) {
       return response;
     }
-    address = address.substr(0, address.find('/', address.find("//") + 2)) + location;
+    address.replace(address.find('/', address.find("//") + 2), std::string::npos, location);
   }
 }
 

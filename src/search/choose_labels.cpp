@@ -1,5 +1,6 @@
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/stack.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

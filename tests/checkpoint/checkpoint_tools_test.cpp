@@ -95,7 +95,7 @@ TEST_CASE("checkpoints of different models are not averaged") {
   CHECK_REFUSED(average_checkpoints({small, large}, output), "epoch.2.pt has 'b'");
   CHECK_REFUSED(average_checkpoints({large, small}, output), "epoch.1.pt lacks 'b'");
   CHECK_REFUSED(average_checkpoints({small, wide}, output), "'a' is float32 [2] in");
-  CHECK_REFUSED(average_checkpoints({small}, small), "is also an input");
+  CHECK_REFUSED(average_checkpoints({small}, small), "it is an input of this command");
   CHECK_FALSE(std::filesystem::exists(output));
 }
 

@@ -215,7 +215,7 @@ TEST_CASE("a weight in bfloat16 is cast once, and passes gradients on even if it
   const at::Tensor copy = context.weight(parameter);
 
   CHECK(copy.requires_grad());
-  CHECK(copy.is_same(context.weight(parameter)));
+  CHECK(copy.is_alias_of(context.weight(parameter)));
 }
 
 TEST_CASE("after a failure the context names the innermost module") {

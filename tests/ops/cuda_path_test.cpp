@@ -85,12 +85,13 @@ struct Doubling {
 
 TEST_CASE("a path is checked once for each type, and only where it could be taken", "[cuda]") {
   using Op = Squaring<right_square<1>>;
-  CHECK_FALSE(Op::path.takes(ones_on_gpu().cpu()));
+  const at::Tensor x = ones_on_gpu();
+  CHECK_FALSE(Op::path.takes(x.cpu()));
   CHECK_FALSE(Op::path.takes(ones_on_gpu(at::kDouble)));
-  CHECK_FALSE(Op::path.takes(ones_on_gpu().narrow(0, 0, 0)));
+  CHECK_FALSE(Op::path.takes(x.narrow(0, 0, 0)));
   {
     const ops::PlainPaths plain;
-    CHECK_FALSE(Op::path.takes(ones_on_gpu()));
+    CHECK_FALSE(Op::path.takes(x));
   }
   CHECK(Op::trials == 0);
   for (const at::ScalarType type : {at::kFloat, at::kBFloat16, at::kHalf, at::kFloat, at::kHalf}) {
@@ -133,8 +134,9 @@ TEST_CASE("a wrong gradient, a nan, a wrong shape and an exception all fail the 
 TEST_CASE("the self-check has gradients in any mode and on any thread, and leaves the mode as it was", "[cuda]") {
   using Op = Squaring<right_square<2>>;
   {
+    const at::Tensor x = ones_on_gpu();
     const at::NoGradGuard no_grad;
-    CHECK(Op::path.takes(ones_on_gpu()));
+    CHECK(Op::path.takes(x));
     CHECK_FALSE(at::GradMode::is_enabled());
     CHECK(c10::AutogradState::get_tls_state().get_multithreading_enabled());
   }
@@ -160,7 +162,8 @@ TEST_CASE("the self-check can run inside a backward pass", "[cuda]") {
 }
 
 TEST_CASE("a path that a trial uses has its own trial", "[cuda]") {
-  CHECK(Squaring<square_by_another_path>::path.takes(ones_on_gpu()));
+  const at::Tensor x = ones_on_gpu();
+  CHECK(Squaring<square_by_another_path>::path.takes(x));
   CHECK(Squaring<right_square<3>>::trials == 1);
 }
 

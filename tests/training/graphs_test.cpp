@@ -1,3 +1,4 @@
+#include <ATen/TensorOperators.h>
 #include <c10/util/ScopeExit.h>
 #include <fmt/format.h>
 

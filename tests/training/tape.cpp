@@ -84,8 +84,8 @@ Tape record(const ops::Work& stage) {
   const DeviceLog log;
   stage();
   // A graph would repeat an upload from memory that has long been used for something else.
-  CHECK(log.lines("copy") == std::vector<std::string>{});
-  CHECK(log.lines("wait") == std::vector<std::string>{});
+  CHECK(log.lines("copy").empty());
+  CHECK(log.lines("wait").empty());
   for (const Call& call : tape) {
     REQUIRE((call.kernel || call.operation->schema().name() != "aten::_local_scalar_dense"));
   }

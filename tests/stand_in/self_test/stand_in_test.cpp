@@ -6,6 +6,7 @@
 #include <ATen/ops/full.h>
 #include <ATen/ops/ones.h>
 #include <c10/core/Event.h>
+#include <c10/util/Logging.h>  // Before Catch2, whose CHECK must replace this one's.
 #include <c10/util/ScopeExit.h>
 
 #include <catch2/catch_test_macros.hpp>

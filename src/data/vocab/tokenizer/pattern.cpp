@@ -89,12 +89,13 @@ std::string Pattern::replace(std::string_view text, std::string_view replacement
 std::string Pattern::replace(std::string_view text,
                              const std::function<std::string(std::string_view match)>& replacement) const {
   std::string result;
-  const char* rest = text.data();
+  size_t done = 0;
   for (const std::string_view match : matches(text)) {
-    result.append(rest, match.data()).append(replacement(match));
-    rest = match.data() + match.size();
+    const size_t start = match.data() - text.data();
+    result.append(text.substr(done, start - done)).append(replacement(match));
+    done = start + match.size();
   }
-  return result.append(rest, text.data() + text.size());
+  return result.append(text.substr(done));
 }
 
 }  // namespace rtrain::tokenizer

@@ -47,16 +47,17 @@ PreTokenizer splitting(Pattern pattern, Delimiters behavior, bool inverted = fal
       }
       previous_is_delimiter = is_delimiter;
     };
-    const char* rest = text.data();
+    size_t done = 0;
     for (const std::string_view match : pattern.matches(text)) {
-      if (match.data() != rest) {
-        add({rest, match.data()}, inverted);
+      const size_t start = match.data() - text.data();
+      if (start != done) {
+        add(text.substr(done, start - done), inverted);
       }
       add(match, !inverted);
-      rest = match.data() + match.size();
+      done = start + match.size();
     }
-    if (rest != text.data() + text.size()) {
-      add({rest, text.data() + text.size()}, inverted);
+    if (done != text.size()) {
+      add(text.substr(done), inverted);
     }
     words.erase(std::remove_if(words.begin() + std::ptrdiff_t(first_word), words.end(),
                                [](const Word& word) { return word.text.empty(); }),
