@@ -6,12 +6,14 @@ import re
 import subprocess
 import sys
 import tarfile
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 TOP = Path("rtrain-gpu-check")
 LIMIT = 40 << 20
+STRIP = "x86_64-conda-linux-gnu-strip"
 
 # cpptrace's CMake package asks for zstd. The libraries need a newer libstdc++ than most hosts have.
 PACKAGES = "catch2 cli11 cpptrace fmt hdf5 indicators libsentencepiece libsndfile libstdcxx libzip muparser rapidjson "
@@ -59,12 +61,20 @@ def contents(environment: Path) -> dict[Path, Path]:
     return files
 
 
+def without_debug_symbols(file: Path, scratch: Path) -> Path:
+    """They are most of libstdc++, and would be a seventh of the bundle."""
+    if file.is_symlink() or not file.name.startswith("libstdc++.so"):
+        return file
+    subprocess.run([STRIP, "--strip-debug", "-o", scratch / file.name, file], check=True)
+    return scratch / file.name
+
+
 def main() -> None:
     environment, bundle = (Path(argument).resolve() for argument in sys.argv[1:])
     bundle.parent.mkdir(parents=True, exist_ok=True)
-    with tarfile.open(bundle, "w:gz", compresslevel=6) as archive:
+    with tarfile.open(bundle, "w:gz", compresslevel=6) as archive, tempfile.TemporaryDirectory() as scratch:
         for name, file in sorted(contents(environment).items()):
-            archive.add(file, str(TOP / name))
+            archive.add(without_debug_symbols(file, Path(scratch)), str(TOP / name))
     size = bundle.stat().st_size
     print(f"{bundle}: {size / (1 << 20):.1f} MiB")
     if size >= LIMIT:
