@@ -86,7 +86,7 @@ Conv::Conv(int64_t in_dim, int64_t out_dim, const ops::Window& window, int64_t g
 at::Tensor Conv::filter_for(const at::Tensor& x, Context& context) const {
   const at::Tensor& filter = filter_->value;
   if (gain_ != nullptr) {
-    return filter * (gain_->value * filter.square().sum({0, 1}, /*keepdim=*/true).rsqrt());
+    return filter * (gain_->value * filter.square().sum(at::IntArrayRef{0, 1}, /*keepdim=*/true).rsqrt());
   }
   // A GPU's depthwise kernels read the parameter itself, which saves casting it and its gradient.
   return x.is_cuda() && groups_ > 1 ? filter : context.weight(*filter_);
