@@ -1,6 +1,7 @@
 """The options of the Conformer's convolution block give the CPU's numbers on a GPU."""
 
 import pytest
+from conftest import DEVICE
 
 pytestmark = pytest.mark.device
 
@@ -27,9 +28,9 @@ num_epochs: 1
     ("{class: rms_norm}", 9)])
 def test_the_convolution_block_trains_and_scores_as_on_the_cpu(project, norm, taps):
     project.write("config.yaml", CONFORMER)
-    for device in "cpu", "cuda":
-        done = project.train(f"device={device}", f"model={device}/epoch", f"network.encoder.conv_norm={norm}",
+    for run, device in ("cpu", "cpu"), ("gpu", DEVICE):
+        done = project.train(f"device={device}", f"model={run}/epoch", f"network.encoder.conv_norm={norm}",
                              f"network.encoder.conv_kernel_size={taps}")
         assert "turned off" not in done.stderr
-    (expected,), (found,) = project.events("epoch", "cpu"), project.events("epoch", "cuda")
+    (expected,), (found,) = project.events("epoch", "cpu"), project.events("epoch", "gpu")
     assert found["scores"] == pytest.approx(expected["scores"], rel=1e-3)
