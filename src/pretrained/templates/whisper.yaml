@@ -12,7 +12,7 @@
 {% set generation = "" %}
 {% if has_file("generation_config.json") %}{% set generation = "generation_config.json:" %}{% endif %}
 {% set multilingual = flag(generation + "is_multilingual", vocab_size != 51864) and length(language_tokens()) > 0 %}
-{% set learning_rate = "1e-4 * min(1, 384 / " + as_text(width) + ") ^ 2" %}
+{% set learning_rate = "3e-5 * min(1, 384 / " + as_text(width) + ")" %}
 {% set key_with_bias = false %}
 {% set base = "" %}
 {% if has_tensor("model.encoder.conv1.weight") %}{% set base = "model." %}{% endif %}
