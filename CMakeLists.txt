@@ -4,6 +4,8 @@ project(rtrain VERSION 0.1.0 LANGUAGES C CXX)
 option(RTRAIN_TESTS "Build the unit tests" ON)
 option(RTRAIN_UNITY "Compile each folder as one file, which is quicker from scratch and slower after an edit" OFF)
 option(RTRAIN_WERROR "Treat compiler warnings as errors" OFF)
+option(RTRAIN_ARROW_PART "Build the part that reads Parquet and CSV files" ON)
+option(RTRAIN_PYTHON_PART "Build the part that runs PyTorch modules" OFF)
 set(RTRAIN_SANITIZE "" CACHE STRING "Value of -fsanitize=, such as address or thread")
 
 set(CMAKE_CXX_STANDARD 20)

@@ -9,10 +9,13 @@ dependencies:
   - cli11=2.7.2
   - cpptrace=1.0.4
   - cpr=1.14.2
+  - eigen=5.0.1
   - fmt=12.1.0
-  - hdf5=2.2.0
+  - hdf5=2.1.0
   - indicators=2.3
   - inja=3.5.0
+  # Its version follows from the Protobuf of that LibTorch.
+  - libparquet>=24,<26
   - libsentencepiece=0.2.1
   - sentencepiece-spm=0.2.1
   - libsndfile=1.2.2
@@ -21,6 +24,7 @@ dependencies:
   - muparser=2.3.5
   - nlohmann_json=3.12.0
   - pcre2=10.47
+  - pugixml=1.15
   - rapidjson=1.1.0.post20250205
   - soxr=0.1.3
   - utfcpp=4.09

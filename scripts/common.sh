@@ -79,12 +79,17 @@ torch_variant() {
 }
 
 # make_build_environment PREFIX: environment.yml with the LibTorch that suits this machine.
+# If $with_python is set, or was when PREFIX was made, it also gets what the Python part needs.
 make_build_environment() {
   local packages
   # nvcc, and the libraries that LibTorch's CMake package insists on.
   local toolkit=(cuda-nvcc-impl cuda-cudart-dev cuda-driver-dev cuda-nvrtc-dev cuda-nvtx-dev
     libcublas-dev libcufft-dev libcurand-dev libcusolver-dev libcusparse-dev)
   packages=$(packages_in environment.yml)
+  if [[ -n ${with_python:-} ]] || grep -sqx pytorch "$1/rtrain-packages.txt"; then
+    # LibTorch's package decides which build of PyTorch this is.
+    packages+=$'\npytorch\npybind11=3.0'
+  fi
   case $(torch_variant) in
     cpu)
       make_environment "$1" "$packages"$'\nlibtorch=2.14.1=cpu_mkl*'
@@ -129,6 +134,9 @@ configure() {
     arguments=(--fresh -G Ninja -DRTRAIN_UNITY=ON -DCMAKE_PREFIX_PATH="$environment"
       -DCMAKE_C_COMPILER="$environment/bin/gcc" -DCMAKE_CXX_COMPILER="$environment/bin/g++"
       -DCMAKE_CXX_COMPILER_LAUNCHER="$environment/bin/ccache")
+    if compgen -G "$environment/conda-meta/pytorch-[0-9]*" >/dev/null; then
+      arguments+=(-DRTRAIN_PYTHON_PART=ON -DPython_EXECUTABLE="$environment/bin/python")
+    fi
     if [[ -x $environment/bin/nvcc ]]; then
       arguments+=(-DCMAKE_CUDA_COMPILER="$environment/bin/nvcc" -DCMAKE_CUDA_HOST_COMPILER="$environment/bin/g++"
         -DCUDA_TOOLKIT_ROOT_DIR="$environment/targets/x86_64-linux" -DCUDA_NVCC_EXECUTABLE="$environment/bin/nvcc"

@@ -6,15 +6,14 @@ Run it with a Python that has those three, jiwer, soundfile and soxr. The two si
 import argparse
 import gzip
 import json
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+
+from measuring import as_sets, execute, steps_of
 
 PEER = Path(__file__).with_name("pretrained_peer.py")
 LANGUAGE_MODEL, WHISPER = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai/whisper-tiny"
@@ -31,27 +30,10 @@ class Result:
     score: float
 
 
-def execute(*command: object) -> tuple[str, int]:
-    """The output, and the peak memory in MB."""
-    with tempfile.TemporaryFile("w+") as log:
-        process = subprocess.Popen([str(word) for word in command], stdout=subprocess.PIPE, stderr=log, text=True)
-        assert process.stdout
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-        if status != 0:
-            log.seek(0)
-            sys.exit(log.read())
-    return output, usage.ru_maxrss >> 10
-
-
 def peer(*arguments: object) -> Result:
-    output, megabytes = execute(sys.executable, PEER, *arguments)
-    seconds, score = json.loads(output.splitlines()[-1])
-    return Result(seconds, megabytes, score)
-
-
-def as_sets(values: list[str]) -> list[str]:
-    return [word for value in values for word in ("--set", value)]
+    run = execute(sys.executable, PEER, *arguments)
+    seconds, score = json.loads(run.output.splitlines()[-1])
+    return Result(seconds, run.megabytes, score)
 
 
 # Its name, and the results of rtrain and of the peer.
@@ -87,9 +69,8 @@ class Benchmark:
         with tempfile.TemporaryDirectory(dir=self.folder) as run:
             fixed = [f"model={run}/epoch", f"vars.train={examples}", "train.seq_ordering=default", "num_epochs=1"]
             fixed += [f"max_seqs={batch}", "packed_batch_size=null", "batch_size=100000000"]
-            _, megabytes = execute(self.rtrain, "train", self.imported(model), *as_sets([*fixed, *sets]))
-            events = map(json.loads, Path(run, "metrics.jsonl").read_text().splitlines())
-        steps = [event for event in events if event["event"] == "step"]
+            megabytes = execute(self.rtrain, "train", self.imported(model), *as_sets([*fixed, *sets])).megabytes
+            steps = steps_of(Path(run))
         return Result(statistics.mean(step["seconds"] for step in steps[1:]), megabytes, steps[0]["losses"]["ce"])
 
     def lora(self) -> Iterator[Row]:
@@ -113,9 +94,8 @@ class Benchmark:
 
     def evaluate_whisper(self, *sets: str) -> Result:
         all_sets = as_sets([f"vars.dev={self.recordings / 'test.jsonl'}", "losses=null", *sets])
-        start = time.perf_counter()
-        output, megabytes = execute(self.rtrain, "eval", self.imported(WHISPER), "--format", "json", *all_sets)
-        return Result(time.perf_counter() - start, megabytes, json.loads(output)["metrics"]["wer"])
+        run = execute(self.rtrain, "eval", self.imported(WHISPER), "--format", "json", *all_sets)
+        return Result(run.seconds, run.megabytes, json.loads(run.output)["metrics"]["wer"])
 
     def transcribe(self) -> Iterator[Row]:
         folder, test = self.imported(WHISPER).parent, self.recordings / "test.jsonl"

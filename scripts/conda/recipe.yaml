@@ -25,7 +25,11 @@ requirements:
     - cli11 2.7.2.*
     - cpptrace 1.0.4.*
     - fmt 12.1.0.*
-    - hdf5 2.2.0.*
+    - hdf5 2.1.0.*
+    - eigen 5.0.1.*
+    - libparquet 25.*
+    - libarrow 25.*
+    - pugixml 1.15.*
     - indicators 2.3.*
     - libsentencepiece 0.2.1.*
     - libsndfile 1.2.2.*

@@ -14,6 +14,8 @@ def build(torch_prefix: str, capability: str | None, with_tests: bool, host: Hos
     configure += [f"-DRTRAIN_TESTS={'ON' if with_tests else 'OFF'}", f"-DCMAKE_PREFIX_PATH={LIBRARIES};{torch_prefix}"]
     configure += [f"-DTORCH_CUDA_ARCH_LIST={capability}", f"-DRTRAIN_CUDA_ARCHITECTURES={capability.replace('.', '')}"]
     if LIBRARIES.is_dir():
+        # Arrow is too large for the bundle.
+        configure += ["-DRTRAIN_ARROW_PART=OFF"]
         # -L is for the bundle's libstdc++. CMake keeps folders inside the project out of the search path unless told.
         configure += [f'-DCMAKE_EXE_LINKER_FLAGS=-L"{LIBRARIES}/lib"', f"-DCMAKE_INSTALL_RPATH={LIBRARIES}/lib"]
     if shutil.which("ninja"):

@@ -79,6 +79,18 @@ std::string_view trim(std::string_view text) {
   return {start, end};
 }
 
+void split_fields(std::string_view line, std::vector<std::string_view>& fields) {
+  const auto is_gap = [](char c) { return c == ' ' || c == '\t'; };
+  fields.clear();
+  for (auto end = line.begin(); end != line.end();) {
+    const auto start = std::find_if_not(end, line.end(), is_gap);
+    end = std::find_if(start, line.end(), is_gap);
+    if (start != end) {
+      fields.emplace_back(start, end);
+    }
+  }
+}
+
 std::string excerpt(std::string_view text, size_t limit) {
   size_t size = std::min(limit, text.size());
   while (size > 0 && size < text.size() && (text[size] & 0xc0) == 0x80) {

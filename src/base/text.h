@@ -19,6 +19,8 @@ size_t count_code_points(std::string_view text);
 std::vector<std::string_view> split_code_points(std::string_view text);
 std::vector<std::string_view> split_words(std::string_view text);
 std::string_view trim(std::string_view text);
+// Splits only at spaces and tabs, for files whose words may hold other white space. It replaces the `fields`.
+void split_fields(std::string_view line, std::vector<std::string_view>& fields);
 
 // At most about `limit` bytes of the text on one line, for a message.
 std::string excerpt(std::string_view text, size_t limit = 60);

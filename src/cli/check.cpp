@@ -5,14 +5,20 @@
 #include "cli/commands.h"
 #include "cli/shared.h"
 #include "formats/output_file.h"
+#include "inference/data_check.h"
 #include "runtime/parameters.h"
 #include "training/training_settings.h"
 
 namespace rtrain::cli {
 namespace {
 
-void run_check(const ConfigSource& source) {
-  Experiment experiment(source, "");
+struct CheckArguments {
+  ConfigSource config;
+  bool reads_data = false;
+};
+
+void run_check(const CheckArguments& arguments) {
+  Experiment experiment(arguments.config, "");
   const TrainingSettings training = TrainingSettings::read(experiment.config.root());
   experiment.config.root().reject_unread();
   std::string text;
@@ -33,15 +39,19 @@ void run_check(const ConfigSource& source) {
     [[maybe_unused]] const Optimizer optimizer(*training.learner.optimizer, trained);
   }
   write_file("", text + (text.empty() ? "" : "\n") + experiment.network().describe());
+  if (arguments.reads_data) {
+    check_all_sequences(experiment);
+  }
 }
 
 }  // namespace
 
 void add_check_command(Command program) {
-  const auto source = std::make_shared<ConfigSource>();
+  const auto arguments = std::make_shared<CheckArguments>();
   const Command command =
-      add_config_command(program, "check", "Build everything without training, and print the graph", *source);
-  command.on_run([source] { run_check(*source); });
+      add_config_command(program, "check", "Build everything without training, and print the graph", arguments->config);
+  command.add_flag("--data", arguments->reads_data, "Also read every sequence, and list those that have a problem");
+  command.on_run([arguments] { run_check(*arguments); });
 }
 
 }  // namespace rtrain::cli

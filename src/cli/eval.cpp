@@ -8,7 +8,9 @@
 #include "cli/commands.h"
 #include "cli/shared.h"
 #include "formats/output_file.h"
+#include "formats/output_guard.h"
 #include "inference/evaluation.h"
+#include "report/error_report.h"
 #include "runtime/parameters.h"
 
 namespace rtrain::cli {
@@ -19,6 +21,7 @@ struct EvalArguments {
   CheckpointChoice checkpoint;
   std::string dataset = "dev";
   std::string format;
+  Path errors;
 };
 
 std::string format_evaluation(const Evaluation& result, const EvalArguments& arguments) {
@@ -54,13 +57,26 @@ void run_eval(const EvalArguments& arguments) {
   if (experiment.network().losses().empty() && experiment.scoring.metrics.empty()) {
     throw experiment.config.root().error("losses", "there is nothing to evaluate; add `losses` or `metrics`");
   }
+  if (!arguments.errors.empty() && experiment.scoring.metrics.empty()) {
+    throw experiment.config.root().error("metrics",
+                                         "--errors analyses the texts of the first metric, but there is none");
+  }
+  guard_output(arguments.errors);
   const int64_t epoch = load_for_inference(experiment, arguments.checkpoint, experiment.evaluation_plan());
   CrashReporter reporter(experiment, 0);
   const Ranks alone({}, experiment.model().device().get());
-  const Evaluation result =
-      *evaluate(experiment, reporter, alone, arguments.dataset, std::max<int64_t>(epoch, 1), 0, [] { return false; });
+  ErrorAnalysis errors;
+  const Evaluation result = *evaluate(
+      experiment, reporter, alone, arguments.dataset, std::max<int64_t>(epoch, 1), 0, [] { return false; },
+      arguments.errors.empty() ? nullptr : &errors);
   log_counts(result.counts, arguments.dataset);
   write_file("", format_evaluation(result, arguments));
+  if (!arguments.errors.empty()) {
+    const bool as_html = arguments.errors.extension() == ".html" || arguments.errors.extension() == ".htm";
+    log::info("{}", summarize_errors(errors));
+    write_file(arguments.errors,
+               (as_html ? errors_as_html : errors_as_text)(errors, "Word errors on " + arguments.dataset));
+  }
 }
 
 }  // namespace
@@ -72,6 +88,8 @@ void add_eval_command(Command program) {
   add_checkpoint_choice(command, arguments->checkpoint);
   add_dataset(command, arguments->dataset);
   add_format(command, arguments->format, {"text", "json"});
+  command.add("--errors", arguments->errors, "Also write an analysis of the word errors; HTML if it ends in .html")
+      .shown_as("FILE");
   command.on_run([arguments] { run_eval(*arguments); });
 }
 

@@ -1,12 +1,16 @@
+#include <algorithm>
+#include <iterator>
 #include <memory>
 
 #include "base/input_files.h"
 #include "cli/commands.h"
 #include "cli/shared.h"
+#include "data/audio_reader.h"
 #include "data/input_dataset.h"
 #include "formats/output_guard.h"
-#include "inference/inference.h"
+#include "inference/long_recordings.h"
 #include "inference/result_writers.h"
+#include "inference/time_mark_writer.h"
 #include "runtime/parameters.h"
 
 namespace rtrain::cli {
@@ -17,9 +21,21 @@ struct ForwardArguments {
   CheckpointChoice checkpoint;
   std::string dataset = "dev";
   std::vector<std::string> inputs;
-  Path output;
-  std::string format;
+  WriterRequest writing;
+  std::optional<int64_t> window_seconds;
 };
+
+void require_true_times(Experiment& experiment, const ForwardArguments& arguments) {
+  if (!arguments.inputs.empty() || !is_time_mark_format(arguments.writing.format)) {
+    return;
+  }
+  for (const auto& [key, field] : experiment.catalog.get(arguments.dataset).schema()) {
+    if (field.audio && field.audio->changes_speed()) {
+      throw InputError("{} has speed_perturbation, which would make its time marks wrong; turn that off with --set",
+                       arguments.dataset);
+    }
+  }
+}
 
 void run_forward(const ForwardArguments& arguments) {
   const bool from_files = !arguments.inputs.empty();
@@ -31,21 +47,31 @@ void run_forward(const ForwardArguments& arguments) {
   for (const std::string& input : arguments.inputs) {
     note_input_file(input);
   }
-  guard_output(arguments.output);
-  const Activity activity{"forwarding", false, experiment.output_nodes()};
-  const std::unique_ptr<ResultWriter> writer = make_result_writer(experiment, arguments.output, arguments.format);
+  const bool from_recordings = from_files && experiment.schema().at("data").audio;
+  if (arguments.window_seconds && !from_recordings) {
+    throw InputError("--window goes with the recordings of --input");
+  }
+  guard_output(arguments.writing.file);
+  const std::unique_ptr<ResultWriter> writer = make_result_writer(experiment, arguments.writing);
+  Activity activity{"forwarding", false, experiment.output_nodes()};
+  std::ranges::copy(writer->further_values(), std::back_inserter(activity.values));
   load_for_inference(experiment, arguments.checkpoint, experiment.network().plan(false, activity.values));
 
-  const std::unique_ptr<Dataset> dataset = from_files
-                                               ? make_input_dataset(arguments.inputs, experiment.schema().at("data"))
-                                               : in_corpus_order(experiment.catalog.get(arguments.dataset));
   CrashReporter reporter(experiment, 0);
-  const InferenceJob job{activity, from_files ? "--input" : arguments.dataset, *dataset, experiment.loading.forward};
-  const Coverage coverage = for_each_result(experiment, reporter, job, [&](const BatchResults& done) {
+  const auto write = [&](const BatchResults& done) {
     writer->add(done);
     return true;
-  });
-  coverage.report(experiment, job);
+  };
+  if (from_recordings) {
+    forward_recordings(experiment, reporter, activity, arguments.inputs, arguments.window_seconds, write);
+  } else {
+    require_true_times(experiment, arguments);
+    const std::unique_ptr<Dataset> dataset = from_files
+                                                 ? make_input_lines(arguments.inputs, experiment.schema().at("data"))
+                                                 : in_corpus_order(experiment.catalog.get(arguments.dataset));
+    const InferenceJob job{activity, from_files ? "--input" : arguments.dataset, *dataset, experiment.loading.forward};
+    for_each_result(experiment, reporter, job, write).report(experiment, job);
+  }
   writer->commit();
 }
 
@@ -57,11 +83,20 @@ void add_forward_command(Command program) {
       add_config_command(program, "forward", "Write the config's outputs for each sequence", arguments->config);
   add_checkpoint_choice(command, arguments->checkpoint);
   const Argument dataset = add_dataset(command, arguments->dataset);
-  command.add("--input", arguments->inputs, "Text files (- is standard input) or recordings, in place of a dataset")
+  command
+      .add("--input", arguments->inputs,
+           "Text files, or recordings with their folders or manifests; - is standard input")
       .shown_as("FILE")
       .excludes(dataset);
-  add_output(command, arguments->output, "In place of standard output; gzipped if it ends in .gz");
-  add_format(command, arguments->format, {"jsonl", "text", "text_dict", "hdf"});
+  add_output(command, arguments->writing.file, "In place of standard output; gzipped if it ends in .gz");
+  add_format(command, arguments->writing.format,
+             {"jsonl", "text", "text_dict", "hdf", "ctm", "srt", "vtt", "textgrid"});
+  command.add("--window", arguments->window_seconds, "Take longer recordings in windows; 0 takes them whole [30]")
+      .shown_as("SECONDS")
+      .between(0, 3600);
+  command.add("--frame-rate", arguments->writing.frame_rate, "For time marks of features: their frames in a second")
+      .shown_as("N")
+      .at_least(1);
   command.on_run([arguments] { run_forward(*arguments); });
 }
 

@@ -20,12 +20,14 @@ void add_commands(Command program) {
   add_export_command(program);
   add_prior_command(program);
   add_tune_command(program);
+  add_vocab_command(program);
   add_dump_dataset_command(program);
   add_check_command(program);
   add_replay_command(program);
   add_checkpoint_command(program);
   add_report_command(program);
   add_schema_command(program);
+  add_new_plugin_command(program);
 }
 
 int fail(const std::string& message, int status) {

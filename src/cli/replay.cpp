@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "cli/commands.h"
+#include "config/plugins.h"
 #include "diagnostics/replay.h"
 #include "formats/output_file.h"
 #include "formats/output_guard.h"
@@ -14,10 +15,14 @@ namespace {
 struct ReplayArguments {
   Path folder;
   Path findings;
+  bool allows_code = false;
 };
 
 void run_replay(const ReplayArguments& arguments) {
   guard_output(arguments.findings);
+  if (!arguments.allows_code) {
+    forbid_code("if you trust this crash report, run it again with --allow-code");
+  }
   const Value findings = replay_crash(arguments.folder);
   const bool reproduced = findings.at("reproduced").as_bool();
   if (!arguments.findings.empty()) {
@@ -40,6 +45,7 @@ void add_replay_command(Command program) {
   const Command command = program.add_command("replay", "Run the batch of a crash report again; needs no corpus");
   command.add("CRASH_FOLDER", arguments->folder, "The folder of the report").required();
   command.add("--findings", arguments->findings, "Write what was found to this file, as JSON").shown_as("FILE");
+  command.add_flag("--allow-code", arguments->allows_code, "Run the plug-ins and Python modules that its config names");
   command.on_run([arguments] { run_replay(*arguments); });
 }
 

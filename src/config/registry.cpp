@@ -1,6 +1,7 @@
 #include "config/registry.h"
 
 #include "base/error.h"
+#include "config/plugins.h"
 
 namespace rtrain {
 
@@ -20,7 +21,24 @@ std::vector<std::vector<std::string>> Registry::all_names() {
   return names;
 }
 
+void Registry::load_part_for(const Table& table, const std::string& name, const Options& options) {
+  if (!table.parts.contains(name)) {
+    return;
+  }
+  const std::string part = table.parts.at(name);
+  const PluginEntry add_classes = open_part_as_plugin(part, options.at("class"));
+  for (auto& [kind, other] : tables_) {
+    std::erase_if(other.parts, [&](const auto& entry) { return entry.second == part; });
+  }
+  add_classes(*this);
+}
+
 void Registry::Table::add(std::string_view kind, std::string name, std::shared_ptr<const void> maker) {
+  const auto expected = makers.find(name);
+  if (expected != makers.end() && expected->second == nullptr && !parts.contains(name)) {
+    expected->second = std::move(maker);
+    return;
+  }
   if (!makers.emplace(name, std::move(maker)).second) {
     throw InputError("there is already a {} class '{}'; give the new one another name", kind, name);
   }

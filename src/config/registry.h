@@ -33,6 +33,14 @@ class Registry {
     table<Kind>().add(Kind::kName, std::move(name), std::make_shared<typename Kind::Maker>(std::move(maker)));
   }
 
+  // A class that an optional part of rtrain adds. The part is loaded once a config names the class.
+  template <typename Kind>
+  void expect_from_part(const std::string& name, std::string part) {
+    const std::scoped_lock lock(mutex_);
+    table<Kind>().add(Kind::kName, name, nullptr);
+    table<Kind>().parts.emplace(name, std::move(part));
+  }
+
   // In the order in which they were added.
   template <typename Kind>
   std::vector<std::string> names() {
@@ -49,7 +57,10 @@ class Registry {
   // The class that the key `class` names.
   template <typename Kind>
   const typename Kind::Maker& find(const Options& options, const std::optional<std::string>& fallback = std::nullopt) {
-    return at<Kind>(options.choice("class", names<Kind>(), fallback));
+    const std::string name = options.choice("class", names<Kind>(), fallback);
+    const std::scoped_lock lock(mutex_);
+    load_part_for(table<Kind>(), name, options);
+    return at<Kind>(name);
   }
 
   // The names of each kind that has been used or added to.
@@ -61,7 +72,11 @@ class Registry {
 
     std::vector<std::string> names;
     std::map<std::string, std::shared_ptr<const void>> makers;
+    // For the classes whose part has not been loaded.
+    std::map<std::string, std::string> parts;
   };
+
+  void load_part_for(const Table& table, const std::string& name, const Options& options);
 
   template <typename Kind>
   Table& table() {

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "config/options.h"
+#include "data/audio_mixing.h"
 
 namespace rtrain {
 namespace {
@@ -50,8 +51,13 @@ AudioReader::AudioReader(const Options& options)
     : sample_rate_(options.maybe<int64_t>("sample_rate")),
       resample_(options.get("resample", false)),
       downmix_(options.get("downmix", false)),
+      channel_(options.find("channel") ? std::optional(options.at_least("channel", 0)) : std::nullopt),
       preemphasis_(options.between("preemphasis", 0, 1, 0)),
-      peak_normalization_(options.get("peak_normalization", true)) {
+      peak_normalization_(options.get("peak_normalization", true)),
+      mixing_(std::make_shared<const AudioMixing>(options)) {
+  if (channel_ && downmix_) {
+    throw options.error("channel", "picks one channel, and downmix takes all; remove one of the two");
+  }
   if (const std::string features = options.get("features", "raw"); features != "raw") {
     throw options.error("features", "'{}' is not available; use raw, and a log_mel node in the network", features);
   }
@@ -81,18 +87,22 @@ void AudioReader::read_speeds(const Options& options) {
 }
 
 Array AudioReader::prepare(Audio audio, Rng& rng) const {
-  if (audio.channels != 1 && !downmix_) {
-    throw InputError("has {} channels; use mono recordings, or set audio.downmix to true", audio.channels);
+  if (audio.channels != 1 && !downmix_ && !channel_) {
+    throw InputError(
+        "has {} channels; use mono recordings, or set audio.downmix to true, or pick one with audio.channel",
+        audio.channels);
   }
   if (sample_rate_ && audio.sample_rate != *sample_rate_ && !resample_) {
     throw InputError("is sampled at {} Hz, but audio.sample_rate is {}; set audio.resample to true to convert it",
                      audio.sample_rate, *sample_rate_);
   }
   const int64_t rate = sample_rate_.value_or(audio.sample_rate);
-  return convert(std::move(audio), draw_speed(rng), rate);
+  return convert(std::move(audio), draw_speed(rng), rate, &rng);
 }
 
-Array AudioReader::prepare_input(Audio audio, int64_t rate) const { return convert(std::move(audio), 1, rate); }
+Array AudioReader::prepare_input(Audio audio, int64_t rate) const {
+  return convert(std::move(audio), 1, rate, nullptr);
+}
 
 Value AudioReader::conversion() const {
   return Value::Dict{{"sample_rate", sample_rate_ ? Value(*sample_rate_) : Value()},
@@ -107,13 +117,19 @@ double AudioReader::draw_speed(Rng& rng) const {
                            : speeds_[rng.between(0, std::ssize(speeds_) - 1)];
 }
 
-Array AudioReader::convert(Audio audio, double speed, int64_t rate) const {
+Array AudioReader::convert(Audio audio, double speed, int64_t rate, Rng* rng) const {
+  if (channel_ && audio.channels > 1) {
+    audio.keep_channel(*channel_);
+  }
   std::vector<float> samples = audio.channels == 1 ? std::move(audio.samples) : mean_of_channels(audio);
   // Playing faster is the same as having been sampled faster, so one pass changes both speed and rate.
   const double from_rate = double(audio.sample_rate) * speed;
   const auto to_rate = double(rate);
   if (from_rate != to_rate) {
     samples = resample(samples, from_rate, to_rate);
+  }
+  if (rng != nullptr) {
+    mixing_->apply(samples, rate, *rng);
   }
   if (preemphasis_ != 0) {
     emphasize(samples, preemphasis_);

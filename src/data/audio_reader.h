@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -10,6 +11,7 @@
 
 namespace rtrain {
 
+class AudioMixing;
 class Options;
 
 // The `audio` options of a dataset: how a recording becomes float32 [samples, 1]. Immutable.
@@ -19,8 +21,9 @@ class AudioReader {
 
   // That of all results; without one, each recording keeps its own.
   std::optional<int64_t> sample_rate() const { return sample_rate_; }
+  bool changes_speed() const { return speeds_ != std::vector{1.0}; }
 
-  // For a dataset's own recordings; speed perturbation draws from `rng`.
+  // For a dataset's own recordings; speed perturbation, reverb and noise draw from `rng`.
   Array prepare(Audio audio, Rng& rng) const;
   // For any recording that a user brings: mixed down, brought to `rate`, and never perturbed.
   Array prepare_input(Audio audio, int64_t rate) const;
@@ -32,16 +35,20 @@ class AudioReader {
  private:
   void read_speeds(const Options& options);
   double draw_speed(Rng& rng) const;
-  Array convert(Audio audio, double speed, int64_t rate) const;
+  // Nothing is mixed in without `rng`.
+  Array convert(Audio audio, double speed, int64_t rate, Rng* rng) const;
 
   std::optional<int64_t> sample_rate_;
   bool resample_;
   bool downmix_;
+  // Of recordings that have several.
+  std::optional<int64_t> channel_;
   double preemphasis_;
   bool peak_normalization_;
   // The factors to choose from, or the two ends of a range.
   std::vector<double> speeds_{1.0};
   bool speeds_are_range_ = false;
+  std::shared_ptr<const AudioMixing> mixing_;
 };
 
 }  // namespace rtrain

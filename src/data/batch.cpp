@@ -55,6 +55,9 @@ Batch Batch::select(std::span<const int64_t> indices) const {
   for (const int64_t index : indices) {
     result.tags.push_back(tags.at(index));
     result.corpus_indices.push_back(corpus_indices.at(index));
+    if (!sample_rates.empty()) {
+      result.sample_rates.push_back(sample_rates.at(index));
+    }
   }
   for (const auto& [key, column] : columns) {
     const Lengths starts = starts_of(column.lengths);

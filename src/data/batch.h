@@ -41,6 +41,8 @@ struct Batch {
   double progress = 0;
   // Of the first key that holds recordings. Only a batch from the loader has this.
   double audio_seconds = 0;
+  // For each sequence, the sample rate of that key. Empty without one.
+  std::vector<int64_t> sample_rates{};
 
   int64_t size() const { return std::ssize(tags); }
   Example example(int64_t index) const;

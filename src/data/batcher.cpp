@@ -175,6 +175,11 @@ void Batcher::take_next_chunk() {
   }
   open_.tags.push_back(sequence_.example.tag);
   open_.corpus_indices.push_back(sequence_.corpus_index);
+  if (!rates.empty() || !open_.sample_rates.empty()) {
+    // In a mixed dataset some sequences have no recording.
+    open_.sample_rates.resize(open_.tags.size());
+    open_.sample_rates.back() = rates.empty() ? 0 : rates.begin()->second;
+  }
   ++next_chunk_;
   open_.next = is_last ? Cursor{sequence_.position + 1, 0} : Cursor{sequence_.position, next_chunk_};
 }

@@ -194,6 +194,10 @@ std::optional<Schema> Catalog::describe(const std::string& name) {
   return state_->complete(entry, *schema);
 }
 
+std::unique_ptr<Dataset> Catalog::open_bare(const std::string& name) {
+  return make_source(state_->at(name).setting.options(), OrderingOptions());
+}
+
 const ExternData& Catalog::extern_data() { return state_->declarations(); }
 
 void Catalog::expect_sample_rate(const std::string& key, const ExpectedRate& rate) { state_->rates[key] = rate; }

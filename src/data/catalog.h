@@ -27,6 +27,8 @@ class Catalog {
   // The same schema without opening a corpus. Nothing if the dataset's options do not tell it.
   std::optional<Schema> describe(const std::string& name);
   const ExternData& extern_data();
+  // The dataset as its own options alone make it.
+  std::unique_ptr<Dataset> open_bare(const std::string& name);
   // Puts the rate into the schema of each dataset that has the key.
   void expect_sample_rate(const std::string& key, const ExpectedRate& rate);
 

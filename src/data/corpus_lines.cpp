@@ -3,12 +3,25 @@
 #include <algorithm>
 
 #include "base/notice.h"
+#include "formats/bliss.h"
 
 namespace rtrain {
 
-CorpusLines::CorpusLines(const std::vector<Path>& files, bool skip_empty) {
+namespace {
+
+std::string texts_of_bliss_corpus(const Path& file) {
+  std::string lines;
+  scan_bliss(file, [&](const BlissSegment& segment) { lines += segment.orth ? *segment.orth + "\n" : ""; });
+  return lines;
+}
+
+}  // namespace
+
+CorpusLines::CorpusLines(const std::vector<Path>& files, bool skip_empty, bool takes_bliss) {
   for (const Path& path : files) {
-    File& file = *files_.emplace_back(std::make_unique<File>(File{IndexedLines(path, kHeapBytes / files.size())}));
+    File& file = *files_.emplace_back(std::make_unique<File>(
+        File{takes_bliss && is_bliss_file(path) ? IndexedLines(path, texts_of_bliss_corpus(path))
+                                                : IndexedLines(path, kHeapBytes / files.size())}));
     int64_t kept = 0;
     bool has_text = false;
     for (int64_t line = 0; line < file.lines.size(); ++line) {

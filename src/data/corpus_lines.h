@@ -13,7 +13,8 @@ namespace rtrain {
 // The lines of several text files in a row. Immutable, and safe across threads.
 class CorpusLines {
  public:
-  CorpusLines(const std::vector<Path>& files, bool skip_empty);
+  // With `takes_bliss`, a Bliss corpus counts as a file with each <orth> on a line.
+  CorpusLines(const std::vector<Path>& files, bool skip_empty, bool takes_bliss = false);
 
   int64_t size() const { return file_starts_.back(); }
   std::string operator[](int64_t index) const;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,14 @@
 namespace rtrain {
 
 struct Provenance;
+
+// Where a sequence lies in a longer recording.
+struct Placement {
+  std::string recording;
+  double offset = 0;
+  // From 0.
+  int64_t channel = 0;
+};
 
 // Sequences with random access. Immutable, and safe across threads.
 class Corpus {
@@ -29,6 +38,8 @@ class Corpus {
   // corpus has only the labels.
   virtual std::vector<std::string> written_texts(int64_t index, const std::string& key) const;
   virtual Provenance provenance() const;
+  // Nothing unless the sequence is a segment, or a channel, of a recording.
+  virtual std::optional<Placement> placement(int64_t index) const;
 };
 
 using CorpusPtr = std::shared_ptr<const Corpus>;

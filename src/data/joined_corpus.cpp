@@ -62,6 +62,11 @@ int64_t JoinedCorpus::length(int64_t index, const std::string& key) const {
   return source != nullptr ? parts_[part]->length(inner, *source) : empty_value(schema_.at(key)).length();
 }
 
+std::optional<Placement> JoinedCorpus::placement(int64_t index) const {
+  const auto [part, inner] = locate(index);
+  return parts_[part]->placement(inner);
+}
+
 std::vector<std::string> JoinedCorpus::written_texts(int64_t index, const std::string& key) const {
   const auto [part, inner] = locate(index);
   const std::string* source = source_key(part, key);

@@ -27,6 +27,7 @@ class JoinedCorpus final : public Corpus {
   int64_t length(int64_t index, const std::string& key) const override;
   std::vector<std::string> written_texts(int64_t index, const std::string& key) const override;
   Provenance provenance() const override;
+  std::optional<Placement> placement(int64_t index) const override;
 
  private:
   // The part, and the index in it.

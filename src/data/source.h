@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -24,6 +25,18 @@ class Source : public Dataset {
 };
 
 using SourcePtr = std::unique_ptr<Source>;
+
+class Registry;
+
+struct DatasetClass {
+  static constexpr std::string_view kName = "dataset";
+  struct Maker {
+    std::function<SourcePtr(const Options& options, const OrderingOptions& ordering)> open;
+    // See describe_source. A class whose files alone tell its schema leaves this empty.
+    std::function<std::optional<Schema>(const Options& options)> describe{};
+  };
+  static void add_builtin(Registry& registry);
+};
 
 // Builds the class that the options name.
 SourcePtr make_source(const Options& options, const OrderingOptions& handed_down);

@@ -38,6 +38,8 @@ class Vocabulary {
   virtual bool draws() const { return false; }
   // Whether a space is a label like any other, so that nothing stands between texts whose ids are joined.
   virtual bool spells_spaces() const { return false; }
+  // The label that stands between two words, if there is one.
+  virtual std::optional<int32_t> word_separator() const { return std::nullopt; }
 
   virtual std::optional<int32_t> unknown_id() const = 0;
   virtual std::optional<int32_t> bos_id() const = 0;
@@ -65,6 +67,8 @@ struct VocabularyClass {
 VocabularyPtr make_vocabulary(const Options& options);
 // Also takes the name of a file, which stands for {vocab_file: NAME}.
 VocabularyPtr make_vocabulary(const Setting& setting);
+// From now on, every vocabulary of a config is that of bytes. It is for reading the texts that its files are made from.
+void stand_in_for_vocabularies();
 // Words joined by spaces, without an unknown label: for the label names of an HDF file.
 VocabularyPtr make_word_vocabulary(std::vector<std::string> labels);
 // Words from a file, as with `vocab_file`. An unknown label that the file lacks is an InputError.

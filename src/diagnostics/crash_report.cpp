@@ -16,6 +16,7 @@
 #include "base/text.h"
 #include "base/version.h"
 #include "checkpoint/weights.h"
+#include "config/plugins.h"
 #include "diagnostics/crash_case.h"
 #include "diagnostics/crash_text.h"
 #include "formats/output_file.h"
@@ -87,8 +88,9 @@ bool try_to(std::string_view what, const std::function<void()>& action) {
 // In a fresh process, since a failed CUDA kernel ruins the one that it ran in.
 Value replay_in_new_process(const Path& folder) {
   const Path findings = folder / "findings.json";
-  const std::array<const char*, 6> arguments{"rtrain",     "replay",         folder.c_str(),
-                                             "--findings", findings.c_str(), nullptr};
+  // It runs no code that this process has not run.
+  const std::array<const char*, 7> arguments{"rtrain",         "replay",       folder.c_str(), "--findings",
+                                             findings.c_str(), "--allow-code", nullptr};
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, (folder / "replay.log").c_str(), O_WRONLY | O_CREAT, 0666);
@@ -225,7 +227,7 @@ CrashReport CrashReporter::write(const Failure& failure, const Activity& activit
     summary += fmt::format("\n  report: {}", folder / "report.txt");
   }
   if (replayable) {
-    summary += fmt::format("\n  to run it again: rtrain replay {}", folder);
+    summary += fmt::format("\n  to run it again: rtrain replay {}{}", folder, has_loaded_code() ? " --allow-code" : "");
   }
   return {summary, !report.at("culprit_seq_tags").as_list().empty()};
 }

@@ -18,6 +18,7 @@
 #include "diagnostics/crash_case.h"
 #include "diagnostics/module_timeline.h"
 #include "ops/transfer.h"
+#include "runtime/classes.h"
 #include "runtime/setup.h"
 
 namespace rtrain {
@@ -130,7 +131,7 @@ class Replay {
 
  private:
   static Config open_config(const CrashCase& crash) {
-    Config config = Config::parse(to_json(crash.config), crash.config_file);
+    Config config = with_plugins_loaded(Config::parse(to_json(crash.config), crash.config_file));
     config.set_dims([specs = crash.specs](const std::string& key) -> std::optional<int64_t> {
       return specs.contains(key) ? specs.at(key).classes_or_dim() : std::nullopt;
     });

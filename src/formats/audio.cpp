@@ -7,9 +7,12 @@
 #include <cmath>
 #include <cstdio>
 #include <memory>
+#include <set>
 
 #include "base/content_kind.h"
 #include "base/error.h"
+#include "base/letters.h"
+#include "base/text.h"
 #include "formats/audio_container.h"
 #include "formats/expansion.h"
 #include "formats/input_stream.h"
@@ -158,6 +161,18 @@ int64_t frames_in(double seconds, int64_t rate) { return std::llround(std::min(s
 
 }  // namespace
 
+void Audio::keep_channel(int64_t channel) {
+  if (channel >= channels) {
+    throw InputError("has no channel {}; its {} count from 0", channel, channels);
+  }
+  const int64_t count = frames();
+  for (int64_t frame = 0; frame < count; ++frame) {
+    samples[frame] = samples[frame * channels + channel];
+  }
+  samples.resize(count);
+  channels = 1;
+}
+
 Audio decode_audio(std::string_view bytes, std::string_view name, AudioSegment segment) {
   const AudioContainer container(bytes, name);
   Audio audio{.samples = {}, .doubt = container.doubt};
@@ -197,13 +212,27 @@ Audio read_audio(const Path& file, AudioSegment segment) {
 }
 
 double read_audio_duration(const Path& file) {
-  const Descriptor descriptor = Descriptor::for_reading(file);
-  SF_INFO info{};
-  // libsndfile closes the descriptor if it fails, whatever it is told.
-  const Sound sound(sf_open_fd(dup(descriptor.number()), SFM_READ, &info, SF_TRUE), sf_close);
-  // Decoding also unpacks a gzipped file, and says what is wrong with any other.
-  return sound && info.frames > 0 && info.frames != SF_COUNT_MAX ? double(info.frames) / info.samplerate
-                                                                 : read_audio(file).seconds();
+  // It is mapped, so only what is looked at is read.
+  const FileBytes bytes(file, /*heap_bytes=*/0);
+  return audio_duration(bytes.view(), bytes.name().native());
+}
+
+double audio_duration(std::string_view bytes, std::string_view name) {
+  const AudioContainer container(bytes, name);
+  double seconds = 0;
+  for (const std::string_view link : container.links) {
+    const SF_INFO info = Decoder(link, name).info();
+    if (info.frames <= 0 || info.frames == SF_COUNT_MAX) {
+      return decode_audio(bytes, name).seconds();
+    }
+    seconds += double(info.frames) / info.samplerate;
+  }
+  return seconds;
+}
+
+bool has_audio_ending(const Path& file) {
+  static const std::set<std::string> endings{".wav", ".flac", ".ogg", ".opus", ".mp3", ".sph", ".aif", ".aiff", ".au"};
+  return endings.contains(to_lower_case(replace_invalid_utf8(file.extension().native())));
 }
 
 std::vector<float> resample(std::span<const float> samples, double from_rate, double to_rate) {

@@ -22,6 +22,8 @@ struct Audio {
 
   int64_t frames() const { return std::ssize(samples) / channels; }
   double seconds() const { return double(frames()) / double(sample_rate); }
+  // Channels count from 0. One that is not there is an InputError; the caller adds the file.
+  void keep_channel(int64_t channel);
 };
 
 // A part of a recording, in seconds. It may reach beyond the end, but not start there.
@@ -33,8 +35,12 @@ struct AudioSegment {
 // A damaged recording is an InputError that starts with `name`, or with the file.
 Audio decode_audio(std::string_view bytes, std::string_view name, AudioSegment segment = {});
 Audio read_audio(const Path& file, AudioSegment segment = {});
-// In seconds, from the header alone, so only an estimate.
+// In seconds, from the header if that has it, so a file that is cut off has fewer.
 double read_audio_duration(const Path& file);
+double audio_duration(std::string_view bytes, std::string_view name);
+
+// Whether the name ends as those of recordings do.
+bool has_audio_ending(const Path& file);
 
 // Resamples one channel; only the ratio of the rates counts.
 std::vector<float> resample(std::span<const float> samples, double from_rate, double to_rate);

@@ -31,6 +31,13 @@ IndexedLines::IndexedLines(const Path& file, size_t heap_bytes) : path_(name_for
   scanner.finish();
 }
 
+IndexedLines::IndexedLines(const Path& file, std::string text)
+    : path_(file), made_(std::move(text)), stamp_(FileStamp::of(file)) {
+  LineScanner scanner(file, [this](std::string_view line, int64_t offset) { add(line, offset); });
+  scanner.feed(made_);
+  scanner.finish();
+}
+
 void IndexedLines::add(std::string_view line, int64_t offset) {
   if (size() % kLinesPerOffset == 0) {
     offsets_.push_back(offset);
@@ -45,8 +52,8 @@ std::string IndexedLines::operator[](int64_t index) const {
     offset += entries_[before].bytes;
   }
   const size_t bytes = entries_[index].bytes;
-  if (copy_) {
-    return std::string(without_line_end(copy_->view().substr(offset, bytes)));
+  if (!file_) {
+    return std::string(without_line_end((copy_ ? copy_->view() : std::string_view(made_)).substr(offset, bytes)));
   }
   return file_->checked([&] {
     std::string line(bytes, '\0');

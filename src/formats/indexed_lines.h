@@ -19,6 +19,8 @@ class IndexedLines {
  public:
   // A larger text than `heap_bytes` stays on disk.
   explicit IndexedLines(const Path& file, size_t heap_bytes = kHeapBytes);
+  // The lines of a text that was made from the file.
+  IndexedLines(const Path& file, std::string text);
 
   const Path& path() const { return path_; }
   int64_t size() const { return std::ssize(entries_); }
@@ -42,7 +44,8 @@ class IndexedLines {
   void add(std::string_view line, int64_t offset);
 
   Path path_;
-  // One of these two has the text.
+  // One of these three has the text.
+  std::string made_;
   std::unique_ptr<const FileBytes> copy_;
   std::unique_ptr<const WatchedFile> file_;
   std::optional<FileStamp> stamp_;

@@ -77,10 +77,7 @@ std::string_view without_byte_order_mark(std::string_view text) {
 void require_plain_text(std::string_view bytes, const Path& name) {
   refuse_known_kind(bytes, name.native(), "UTF-8 text");
   if (is_bliss_corpus(bytes)) {
-    throw InputError(
-        "{}: it is a Bliss XML corpus, which is not read; list its <orth> texts one a line, or its segments in a "
-        "manifest",
-        name);
+    throw InputError("{}: it is a Bliss XML corpus, which only BlissDataset and LmDataset read", name);
   }
 }
 

@@ -10,6 +10,9 @@ namespace {
 
 struct ChainState final : DecoderState {
   void select(const std::vector<int64_t>& parents) override {
+    if (of_decoder) {
+      of_decoder->select(parents);
+    }
     at::Tensor index;
     for (Stepwise::State& state : of_nodes) {
       for (at::Tensor& tensor : state) {
@@ -22,6 +25,8 @@ struct ChainState final : DecoderState {
   }
 
   std::vector<Stepwise::State> of_nodes;
+  // If the chain starts with a Decoder.
+  std::unique_ptr<DecoderState> of_decoder;
 };
 
 // Steps only some of `total` hypotheses. Those that have never taken a step have a state of zeros.
@@ -95,18 +100,25 @@ class ChainDecoder final : public Decoder {
 
   int64_t num_labels() const override { return num_labels_; }
 
-  std::unique_ptr<DecoderState> start(int64_t /*sources*/, const Sequences* /*memory*/,
-                                      Context& /*context*/) const override {
+  std::unique_ptr<DecoderState> start(int64_t sources, const Sequences* /*memory*/, Context& context) const override {
     auto state = std::make_unique<ChainState>();
+    if (const auto* first = dynamic_cast<const Decoder*>(body_.front())) {
+      state->of_decoder = first->start(sources, nullptr, context);
+    }
     state->of_nodes.resize(body_.size());
     return state;
   }
 
   at::Tensor advance(const Sequences& labels, DecoderState& state, Context& context) const override {
-    std::vector<Stepwise::State>& states = dynamic_cast<ChainState&>(state).of_nodes;
+    auto& own = dynamic_cast<ChainState&>(state);
+    std::vector<Stepwise::State>& states = own.of_nodes;
     Sequences x = labels;
     for (size_t i = 0; i < body_.size(); ++i) {
       const Node& node = *body_[i];
+      if (const auto* decoder = dynamic_cast<const Decoder*>(&node)) {
+        x.values = decoder->logits(decoder->advance(x, *own.of_decoder, context), context);
+        continue;
+      }
       x.values = context.within(node, [&] {
         if (const auto* frame_node = dynamic_cast<const FrameNode*>(&node)) {
           return frame_node->apply(x.values, context);
@@ -135,24 +147,26 @@ class ChainDecoder final : public Decoder {
 
 }  // namespace
 
-std::vector<const Vertex*> chain_ending_in(const Vertex& last, const Setting& reference) {
+std::vector<const Vertex*> chain_ending_in(const Edge& last, const Setting& reference) {
   const auto refusal = [&](const std::string& reason) {
     return reference.error(
         "'{}' cannot predict one label at a time: {}. Name a transformer_decoder, or the end of a chain of "
-        "embedding, lstm, linear, norm, dropout and function nodes",
-        last.name(), reason);
+        "embedding, lstm, causal conv, linear, norm, dropout and function nodes",
+        last.name, reason);
   };
-  const Spec& result = last.outputs[0]->spec;
+  const Spec& result = last.spec;
   if (result.kind != Spec::Kind::real || result.frame_shape.size() != 1) {
     throw refusal(fmt::format("it is {}, not logits", result.describe()));
   }
   std::vector<const Vertex*> chain;
-  for (const Edge* edge = last.outputs[0]; !edge->spec.classes; edge = edge->source->inputs[0]) {
+  for (const Edge* edge = &last; !edge->spec.classes; edge = edge->source->inputs[0]) {
     if (edge->source == nullptr) {
       throw refusal(fmt::format("it starts at '{}', which is not labels", edge->name));
     }
     const auto* stepwise = dynamic_cast<const Stepwise*>(edge->source->node);
-    if (stepwise == nullptr || !stepwise->is_causal()) {
+    const bool is_language_model = dynamic_cast<const Decoder*>(edge->source->node) != nullptr &&
+                                   edge->source->memory == nullptr && edge == edge->source->outputs[0];
+    if (!is_language_model && (stepwise == nullptr || !stepwise->is_causal())) {
       throw refusal(fmt::format("'{}' ({}) {}", edge->name, edge->source->class_name,
                                 stepwise == nullptr ? "is not such a node" : "looks ahead"));
     }

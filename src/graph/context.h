@@ -75,6 +75,8 @@ class Context {
   StackGraphs* graphs = nullptr;
   // With `gradient_checkpointing`, see run_layer.
   bool recomputes_layers = false;
+  // The batch is a window of a longer recording, so an alignment need not reach the end of its target.
+  bool recording_goes_on = false;
   Turn turn;
   // While a stack runs on a filled-up batch: float32 [rows, 1], 1 for the batch's own rows and 0 for the fillers.
   at::Tensor real_rows;

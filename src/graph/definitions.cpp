@@ -52,7 +52,8 @@ Definition define(const std::string& local_name, const Options& options, const S
           .surroundings = scope.prefix,
           .param_prefix = scope.param_prefix + options.get("param_prefix", local_name + "."),
           .trainable = options.get("trainable", true) && scope.trainable,
-          .layer = scope.layer};
+          .layer = scope.layer,
+          .eval_mode = options.get("eval_mode", false) || scope.eval_mode};
 }
 
 }  // namespace
@@ -128,7 +129,7 @@ void Definitions::add_use(const Definition& use, const std::string& block_name) 
     const std::string number = repeated ? fmt::format("{}.", index) : "";
     const std::string prefix = use.name + "." + number;
     const Scope scope = {prefix, use.param_prefix + number, use.trainable,
-                         repeated && use.layer.empty() ? prefix : use.layer};
+                         repeated && use.layer.empty() ? prefix : use.layer, use.eval_mode};
     flow = add_instance(use, block, scope, flow, index);
     if (repeated) {
       add_link(fmt::format("{}.{}", use.name, index), *flow);

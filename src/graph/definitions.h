@@ -26,6 +26,7 @@ struct Scope {
   bool trainable = true;
   // The prefix of the outermost repetition of a block that it is in, or "".
   std::string layer{};
+  bool eval_mode = false;
 };
 
 // A node as the config describes it.
@@ -38,6 +39,8 @@ struct Definition {
   bool trainable = true;
   // See Scope.
   std::string layer{};
+  // Whether it runs as in evaluation even in training: without dropout, and with its running statistics.
+  bool eval_mode = false;
 };
 
 // The keys `network` and `blocks` as one flat list of nodes, and what the names in them stand for.

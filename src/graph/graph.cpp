@@ -25,7 +25,8 @@ std::set<std::string> keys_of(const Specs& data) {
 Behavior read_behavior(const Options& root) {
   const Behavior defaults;
   return {.version = root.at_least("behavior_version", 0, defaults.version),
-          .dropout_broadcast = root.get("rf_dropout_broadcast", defaults.dropout_broadcast)};
+          .dropout_broadcast = root.get("rf_dropout_broadcast", defaults.dropout_broadcast),
+          .seed = uint64_t(root.get("random_seed", int64_t(defaults.seed)))};
 }
 
 LossInfo read_loss_info(const std::string& name, const Options& options) {
@@ -47,7 +48,18 @@ class Graph::Builder final : public NodeBuilder {
     if (edge.spec.search) {
       throw reference.error("'{}' is a search, which can only be an output, feed a metric or be rescored", edge.name);
     }
-    return add_input(edge);
+    Spec spec = add_input(edge);
+    // What a node makes of an alignment is none.
+    spec.alignment.reset();
+    return spec;
+  }
+
+  Spec input_of(const Setting& node, size_t index) override { return add_input(*vertex_of(node).inputs.at(index)); }
+
+  std::optional<Spec> output_of(const std::string& origin, const std::string& name) override {
+    const auto found = std::ranges::find(graph_.edges_, origin + "." + name, &Edge::name);
+    const bool is_its_own = found != graph_.edges_.end() && found->source != nullptr && found->source->name() == origin;
+    return is_its_own ? std::optional(add_input(*found)) : std::nullopt;
   }
 
   Spec search_input(const Setting& reference) override { return add_input(follow(reference)); }
@@ -76,9 +88,11 @@ class Graph::Builder final : public NodeBuilder {
       // The graph owns it.
       return {std::shared_ptr<const Decoder>(), decoder};
     }
-    const std::vector<const Vertex*> chain = chain_ending_in(last, reference);
-    vertex_.borrowed.insert(vertex_.borrowed.end(), chain.begin(), chain.end());
-    return make_chain_decoder(chain);
+    return borrow_chain(*last.outputs[0], reference).decoder;
+  }
+
+  LabelReader reader_behind(const Setting& node, size_t index) override {
+    return borrow_chain(*vertex_of(node).inputs.at(index), node);
   }
 
   void decoder_later(const Setting& reference, const Decoder*& place) override {
@@ -97,12 +111,16 @@ class Graph::Builder final : public NodeBuilder {
   void use_blank(const Options& options, int64_t label) override {
     vertex_.blanks.push_back(
         {{peek(options.at("from")).origin, label, options.where("blank_index")}, !options.find("blank_index")});
+    if (vertex_.loss) {
+      vertex_.loss->needs_frames_for_labels = true;
+    }
   }
 
   void expect_sample_rate(const Options& options, int64_t rate) override {
     vertex_.sample_rates.push_back({peek(options.at("from")).origin, rate, options.where("sampling_rate")});
   }
 
+  const std::string& name() const override { return vertex_.name(); }
   const Options& options() const override { return vertex_.definition.options; }
   const Behavior& behavior() const override { return graph_.behavior_; }
   Registry& registry() const override { return graph_.registry_; }
@@ -113,6 +131,15 @@ class Graph::Builder final : public NodeBuilder {
   const Edge& follow(const Setting& reference) { return graph_.follow(reference, vertex_.definition.surroundings); }
 
   Spec add_input(const Edge& edge) { return vertex_.inputs.emplace_back(&edge)->spec; }
+
+  LabelReader borrow_chain(const Edge& last, const Setting& reference) {
+    const std::vector<const Vertex*> chain = chain_ending_in(last, reference);
+    vertex_.borrowed.insert(vertex_.borrowed.end(), chain.begin(), chain.end());
+    const Edge& labels = *chain.front()->inputs[0];
+    return {make_chain_decoder(chain),
+            labels.source != nullptr ? labels.source->node->prepended_labels() : std::vector<int64_t>(),
+            labels.spec.classes.value()};
+  }
 
   const Vertex& vertex_of(const Setting& reference) {
     const Edge& edge = follow(reference);
@@ -170,9 +197,9 @@ void Graph::build(const Definition& definition, std::optional<LossInfo> loss) {
   Builder builder(*this, draft);
   waiting_.push_back(definition.name);
   if (draft.loss) {
-    draft.module = registry_.at<LossClass>(class_name)(options, builder);
+    draft.module = registry_.find<LossClass>(options)(options, builder);
   } else {
-    std::unique_ptr<Node> node = registry_.at<NodeClass>(class_name)(options, builder);
+    std::unique_ptr<Node> node = registry_.find<NodeClass>(options)(options, builder);
     draft.node = node.get();
     draft.module = std::move(node);
   }
@@ -183,6 +210,7 @@ void Graph::build(const Definition& definition, std::optional<LossInfo> loss) {
   for (auto [name, spec] : builder.outputs()) {
     // A node may copy its input's spec, but only a data key has a vocabulary that `vocab_of` can name.
     spec.label_name = nullptr;
+    spec.vocabulary = nullptr;
     vertex.outputs.push_back(&add_edge(name.empty() ? vertex.name() : vertex.name() + "." + name, spec, &vertex));
   }
   if (!vertex.loss) {

@@ -17,7 +17,7 @@ std::vector<Parameter*> Module::all_parameters() const {
   return all;
 }
 
-const Parameter* Module::add_parameter(std::string name, Shape shape, Initializer initializer) {
+Parameter* Module::add_parameter(std::string name, Shape shape, Initializer initializer) {
   auto parameter = std::make_unique<Parameter>();
   parameter->shape = std::move(shape);
   parameter->initializer = std::move(initializer);

@@ -26,7 +26,7 @@ class Module {
   std::vector<Parameter*> all_parameters() const;
 
  protected:
-  const Parameter* add_parameter(std::string name, Shape shape, Initializer initializer);
+  Parameter* add_parameter(std::string name, Shape shape, Initializer initializer);
   // The weights of a projection or an embedding, which `weights_dtype` applies to.
   const Parameter* add_matrix(std::string name, Shape shape, Parameter::Role role, Initializer initializer);
   const Parameter* add_buffer(std::string name, Shape shape, Initializer initializer);

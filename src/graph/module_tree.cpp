@@ -40,7 +40,7 @@ void ModuleTree::visit(const Home& home, const std::string& path, const std::str
   const Vertex& vertex = *home.vertex;
   module.path_ = path;
   for (const auto& [name, parameter] : module.parameters_) {
-    parameter->trainable = vertex.definition.trainable && !parameter->is_buffer;
+    parameter->trainable = parameter->trainable && vertex.definition.trainable && !parameter->is_buffer;
     parameters_.push_back({.name = claim(prefix + name, vertex),
                            .aliases = {},
                            .node = vertex.name(),
@@ -124,8 +124,7 @@ void ModuleTree::add_lora(const Options& options) {
 NamedParameter ModuleTree::add_factor(const NamedParameter& matrix, const std::string& name, Shape shape,
                                       Initializer initializer) {
   const Home& home = homes_.at(matrix.parameter);
-  home.module->add_parameter(name, std::move(shape), std::move(initializer));
-  Parameter* factor = home.module->parameters_.back().second.get();
+  Parameter* factor = home.module->add_parameter(name, std::move(shape), std::move(initializer));
   factor->is_low_rank_factor = true;
   return {.name = claim(matrix.name + "." + name, *home.vertex),
           .aliases = {},

@@ -29,6 +29,8 @@ struct LossInfo {
   double scale = 1;
   bool normalized = false;
   bool as_error = false;
+  // As CTC does: a sequence can be too short for its target.
+  bool needs_frames_for_labels = false;
 
   bool trains() const { return !as_error && scale != 0; }
 };
@@ -62,7 +64,8 @@ using NamedSequences = std::map<std::string, Sequences>;
 struct Results {
   // In the order of Network::losses(); empty unless the plan has losses.
   std::vector<LossValue> losses;
-  // Those that the plan asked for, floats as float32. A search comes with its named outputs.
+  // Those that the plan asked for, floats as float32. A search comes with its named outputs, but for
+  // `frames` and `confidences`.
   NamedSequences values;
 };
 

@@ -27,6 +27,8 @@ class Node : public Module {
   virtual Outputs forward(const Inputs& inputs, Context& context) const = 0;
   // Whether it has layers that go through run_layer.
   virtual bool has_layers() const { return false; }
+  // The labels that it puts before each sequence, which a search must give to the model behind it.
+  virtual std::vector<int64_t> prepended_labels() const { return {}; }
 };
 
 struct LossValue {
@@ -69,6 +71,16 @@ class FrameNode : public Node, public Stepwise {
 struct Behavior {
   int64_t version = 30;
   bool dropout_broadcast = true;
+  // The key `random_seed`.
+  uint64_t seed = 42;
+};
+
+// A model that reads labels one at a time, and those that it reads before the first.
+struct LabelReader {
+  std::shared_ptr<const Decoder> decoder;
+  std::vector<int64_t> first_labels;
+  // How many labels it knows.
+  int64_t classes = 0;
 };
 
 // What a node's constructor uses to declare its inputs and outputs. Keys are those of the node's options.
@@ -89,6 +101,11 @@ class NodeBuilder {
   // For a Decoder: the same as dense_sequence_input, and a search that borrows this node gets that input as well.
   virtual Spec memory_input(std::string_view key) = 0;
 
+  // Adds to the inputs what another node has as its input number `index`.
+  virtual Spec input_of(const Setting& node, size_t index) = 0;
+  // Adds a further output of the node that is the `origin` of a value. Nothing if that is no node, or has none such.
+  virtual std::optional<Spec> output_of(const std::string& origin, const std::string& name) = 0;
+
   // Gives the spec without making the value an input, so it is not computed for this node.
   virtual Spec peek(const Setting& reference) = 0;
   // Another node's module, for its parameters and methods. Its output is not computed for this node.
@@ -97,6 +114,8 @@ class NodeBuilder {
   // Borrows a model of the next label: a node that is a Decoder, or the last of a chain of Stepwise nodes that starts
   // at labels.
   virtual std::shared_ptr<const Decoder> decoder(const Setting& reference) = 0;
+  // The same for the model that gives another node its input number `index`.
+  virtual LabelReader reader_behind(const Setting& node, size_t index) = 0;
   // Borrows a Decoder node that may itself read this node, so the pointer is set only when the graph is complete. Its
   // memory_input must be this node's first input.
   virtual void decoder_later(const Setting& reference, const Decoder*& place) = 0;
@@ -114,6 +133,8 @@ class NodeBuilder {
   virtual void use_blank(const Options& options, int64_t label) = 0;
   virtual void expect_sample_rate(const Options& options, int64_t rate) = 0;
 
+  // Dotted, as in `encoder.layers.3`.
+  virtual const std::string& name() const = 0;
   virtual const Options& options() const = 0;
   virtual const Behavior& behavior() const = 0;
   virtual Registry& registry() const = 0;

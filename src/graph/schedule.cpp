@@ -3,6 +3,7 @@
 #include <c10/core/GradMode.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "graph/layer.h"
@@ -40,7 +41,11 @@ void Schedule::want(const std::string& name) {
   wanted_.emplace(name, &edge);
   if (edge.spec.search && edge.source != nullptr && &edge == edge.source->outputs[0]) {
     for (const Edge* output : edge.source->outputs) {
-      wanted_.emplace(name + output->name.substr(edge.name.size()), output);
+      const std::string part = output->name.substr(edge.name.size());
+      // Finding the frames takes time, and changes a search with time stamps.
+      if (part != ".frames" && part != ".confidences") {
+        wanted_.emplace(name + part, output);
+      }
     }
   }
 }
@@ -114,6 +119,7 @@ void Schedule::run_steps(std::span<const Step> steps, Live& live, std::vector<Lo
     const Vertex& vertex = *step.vertex;
     context.turn = {vertex.module.get(), step.is_read};
     context.enter(*vertex.module);
+    const bool training = std::exchange(context.training, context.training && !vertex.definition.eval_mode);
     if (vertex.loss) {
       const c10::AutoGradMode gradients(c10::GradMode::is_enabled() && vertex.loss->trains());
       losses.push_back(run_step<LossValue>(step, static_cast<const Loss&>(*vertex.module), inputs, context));
@@ -126,6 +132,7 @@ void Schedule::run_steps(std::span<const Step> steps, Live& live, std::vector<Lo
         live[vertex.outputs[i]->id] = std::move(outputs.at(i));
       }
     }
+    context.training = training;
     for (const Edge* edge : step.releases) {
       live[edge->id] = {};
     }

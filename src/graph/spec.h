@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,6 +11,8 @@
 
 namespace rtrain {
 
+class Vocabulary;
+
 // What is known of a value before any data flows.
 struct Spec {
   // At run time floats are float32 or the 16-bit type of mixed precision, and integers are int64.
@@ -17,6 +20,9 @@ struct Spec {
 
   // What a search adds to its labels. See search/hypotheses.h.
   struct Search {
+    // What the output `frames` gives the place of: each label, or the stretch between two time stamps that it is in.
+    enum class Frames { none, of_labels, of_segments };
+
     // The data key whose vocabulary gives the text; empty for none.
     std::string vocab_of{};
     // The names of the scores that the total is made of.
@@ -26,6 +32,17 @@ struct Spec {
     bool limit_is_default = false;
     // The origin of the lists, if the search only reorders them. It then has the output `index`.
     std::string reorders{};
+    // Unless `none`, it has the outputs `frames` and `confidences`.
+    Frames frames = Frames::none;
+    // Whether its text is not that of its labels. It then has the outputs `text` and `word_ends`.
+    bool has_words = false;
+  };
+
+  // Of a value with a label or the blank for each frame. Its node also has the output `scores`.
+  struct Alignment {
+    int64_t blank = 0;
+    // The origin of the labels.
+    std::string target{};
   };
 
   Kind kind = Kind::real;
@@ -43,6 +60,9 @@ struct Spec {
   // The data key or node that gave the labels, logits or samples their meaning. The graph fills it in, and a node that
   // copies its input's spec passes it on.
   std::string origin{};
+  std::optional<Alignment> alignment{};
+  // Set along with `label_name`, except in the replay of a crash report.
+  std::shared_ptr<const Vocabulary> vocabulary{};
 
   int64_t dim() const { return frame_shape.back(); }
   // What dim(KEY) gives.

@@ -59,6 +59,9 @@ struct MetricTally {
       const std::string reference = references.of(done, i);
       std::ranges::transform(counts, metric.measure->count_list(texts, reference), counts.begin(), std::plus{});
       words += double(metric.measure->count_words(reference));
+      if (errors != nullptr) {
+        errors->add(done.batch.tags[i], metric.measure->simplified(reference), metric.measure->simplified(texts[0]));
+      }
       samples.add([&] {
         return Value::Dict{{"seq_tag", done.batch.tags[i]}, {"reference", reference}, {"hypothesis", texts[0]}};
       });
@@ -71,12 +74,13 @@ struct MetricTally {
   TextMetric::Counts counts;
   double words = 0;
   SpreadSamples samples;
+  ErrorAnalysis* errors = nullptr;
 };
 
 // Scores one dataset.
 class Evaluator {
  public:
-  Evaluator(Experiment& experiment, const Ranks& ranks, const std::string& name)
+  Evaluator(Experiment& experiment, const Ranks& ranks, const std::string& name, ErrorAnalysis* errors)
       : experiment_(experiment),
         ranks_(ranks),
         name_(name),
@@ -85,7 +89,7 @@ class Evaluator {
         counts_(sums_.size()),
         too_short_(sums_.size()) {
     for (const Metric& metric : experiment.scoring.metrics) {
-      tallies_.emplace_back(metric, experiment, dataset_.schema(), name);
+      tallies_.emplace_back(metric, experiment, dataset_.schema(), name).errors = std::exchange(errors, nullptr);
     }
   }
 
@@ -201,8 +205,8 @@ class Evaluator {
 
 std::optional<Evaluation> evaluate(Experiment& experiment, CrashReporter& reporter, const Ranks& ranks,
                                    const std::string& name, int64_t epoch, int64_t step,
-                                   const std::function<bool()>& should_stop) {
-  Evaluator evaluator(experiment, ranks, name);
+                                   const std::function<bool()>& should_stop, ErrorAnalysis* errors) {
+  Evaluator evaluator(experiment, ranks, name, errors);
   Coverage coverage;
   for (const InferenceJob& job : evaluator.jobs(epoch, step)) {
     bool stopped = false;

@@ -6,6 +6,7 @@
 
 #include "distributed/ranks.h"
 #include "inference/inference.h"
+#include "metrics/error_analysis.h"
 
 namespace rtrain {
 
@@ -19,9 +20,10 @@ struct Evaluation {
 };
 
 // Scores the dataset `name`, shared out among the ranks. Gives nothing if `should_stop` said so on any of them.
-// Having nothing to score is an InputError, and in training a warning.
+// Having nothing to score is an InputError, and in training a warning. `errors` gets this rank's texts, as the first
+// metric compares them.
 std::optional<Evaluation> evaluate(Experiment& experiment, CrashReporter& reporter, const Ranks& ranks,
                                    const std::string& name, int64_t epoch, int64_t step,
-                                   const std::function<bool()>& should_stop);
+                                   const std::function<bool()>& should_stop, ErrorAnalysis* errors = nullptr);
 
 }  // namespace rtrain

@@ -8,6 +8,7 @@
 #include "formats/literal.h"
 #include "formats/output_file.h"
 #include "inference/output.h"
+#include "inference/time_mark_writer.h"
 
 namespace rtrain {
 namespace {
@@ -143,8 +144,14 @@ class HdfResultWriter final : public ResultWriter {
 
 }  // namespace
 
-std::unique_ptr<ResultWriter> make_result_writer(const Experiment& experiment, const Path& file,
-                                                 const std::string& format) {
+std::unique_ptr<ResultWriter> make_result_writer(const Experiment& experiment, const WriterRequest& request) {
+  const auto& [file, format, frame_rate] = request;
+  if (is_time_mark_format(format)) {
+    return make_time_mark_writer(experiment, request);
+  }
+  if (frame_rate) {
+    throw InputError("--frame-rate goes with --format ctm, srt, vtt or textgrid");
+  }
   const Options& root = experiment.config.root();
   std::vector<NamedOutput> outputs;
   outputs.reserve(experiment.outputs.size());

@@ -57,6 +57,16 @@ void SearchWeights::add_part(const std::string& path, const Options& node, const
     const Options options = scorer->options();
     add(fmt::format("{}.scorers.{}.weight", path, part), options.get("weight", 1.0),
         options.get<std::string>("class") != "ctc");
+  } else if (node.has("words") && part != node.get<std::string>("from")) {
+    const Options words = node.child("words");
+    if (part == "words") {
+      add(path + ".words.word_score", words.get("word_score", 0.0), true);
+    } else if (part == "lm" && words.find("lm")) {
+      add(path + ".words.lm_weight", words.get("lm_weight", 1.0), false);
+    } else {
+      // It has no weight of its own.
+      add("", 1, false);
+    }
   } else if (is_rerank_) {
     add(fmt::format("{}.weights.{}", path, part), node.child("weights").get<double>(part), true);
   } else {
@@ -74,7 +84,7 @@ void SearchWeights::set_ranges(const std::vector<std::string>& fixed) {
   const auto anchor = std::ranges::find_if(start_, [](double weight) { return weight != 0; });
   const double largest = anchor == start_.end() ? 1 : std::max(std::ranges::max(start_), -std::ranges::min(start_));
   for (int64_t i = 0; i < std::ssize(start_); ++i) {
-    const bool stays = start_.begin() + i == anchor || std::ranges::count(fixed, parts_[i]) > 0;
+    const bool stays = start_.begin() + i == anchor || keys_[i].empty() || std::ranges::count(fixed, parts_[i]) > 0;
     ranges_[i] = stays ? WeightRange{start_[i], start_[i]}
                        : WeightRange{ranges_[i].low * kMaxRatio * largest, kMaxRatio * largest};
   }

@@ -34,7 +34,7 @@ std::string with_marks_replaced(std::string_view text, std::string_view mark) {
 }  // namespace
 
 HypothesisTexts::HypothesisTexts(const Spec::Search& search, const Schema& schema)
-    : vocabulary_(schema.at(search.vocab_of).vocab) {
+    : vocabulary_(schema.at(search.vocab_of).vocab), has_words_(search.has_words) {
   if (schema.contains(search.reorders)) {
     list_key_ = search.reorders;
     list_vocabulary_ = schema.at(list_key_).vocab;
@@ -45,6 +45,10 @@ std::vector<std::string> HypothesisTexts::of(std::span<const Hypothesis> hypothe
                                              int64_t sequence) const {
   std::vector<std::string> texts, written;
   for (const Hypothesis& hypothesis : hypotheses) {
+    if (has_words_) {
+      texts.push_back(text_of(hypothesis.words));
+      continue;
+    }
     const bool lost_words = list_vocabulary_ && holds_unknown(hypothesis.labels, *list_vocabulary_);
     if (lost_words && written.empty()) {
       written = done.corpus.written_texts(done.batch.corpus_indices[sequence], list_key_);

@@ -21,6 +21,7 @@ class HypothesisTexts {
 
  private:
   VocabularyPtr vocabulary_;
+  bool has_words_;
   // Set if the search reorders the lists of a data key.
   std::string list_key_;
   VocabularyPtr list_vocabulary_;

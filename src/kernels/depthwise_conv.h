@@ -25,11 +25,12 @@ struct DepthwiseConv {
   const float* filter;
   int64_t channels;
   int64_t taps;
-  // The zeros before each sequence; at most as many as after it.
+  // The zeros before each sequence.
   int64_t left;
 
+  RTRAIN_HOST_DEVICE int64_t right() const { return taps - 1 - left; }
   // The CUDA kernels work as if this many rows of zeros lay between the sequences, so that no window spans two.
-  RTRAIN_HOST_DEVICE int64_t gap() const { return taps - 1 - left; }
+  RTRAIN_HOST_DEVICE int64_t gap() const { return left > right() ? left : right(); }
   int64_t row_tiles() const { return divide_up(x.rows + (sequences - 1) * gap(), kTileRows); }
 };
 

@@ -10,6 +10,8 @@ enum class Padding {
   same,
   // `same` before behavior version 24: only as much as the last window needs, so it depends on the length.
   tight_same,
+  // All before the first input, so that no output depends on a later one.
+  causal,
 };
 
 // How a filter or pool slides along one axis. The default leaves the axis as it is.
@@ -31,6 +33,9 @@ struct Window {
   int64_t left(int64_t length) const {
     if (padding == Padding::valid || length == 0) {
       return 0;
+    }
+    if (padding == Padding::causal) {
+      return reach();
     }
     const int64_t unused = padding == Padding::tight_same ? (length - 1) % stride : 0;
     // Unlike a division, the shift rounds negative numbers down.

@@ -3,13 +3,12 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cmath>
-#include <map>
 
 #include "base/edit_distance.h"
 #include "base/letters.h"
 #include "base/text.h"
 #include "config/registry.h"
+#include "metrics/translation_metrics.h"
 
 namespace rtrain {
 namespace {
@@ -57,57 +56,6 @@ class ErrorRate final : public TextMetric {
   bool oracle_;
 };
 
-// Corpus BLEU (Papineni et al., 2002). The counts are the matching n-grams of each order, the hypotheses' n-grams of
-// each order, and the references' length.
-class Bleu final : public TextMetric {
- public:
-  Counts count(std::string_view hypothesis, std::string_view reference) const override {
-    const std::string found_text = replace_invalid_utf8(hypothesis);
-    const std::string wanted_text = replace_invalid_utf8(reference);
-    const Tokens found = split_words(found_text);
-    const Tokens wanted = split_words(wanted_text);
-
-    Counts counts(2 * kOrders + 1);
-    for (int order = 0; order < kOrders; ++order) {
-      std::map<Tokens, int> available = ngrams(wanted, order + 1);
-      for (const auto& [ngram, times] : ngrams(found, order + 1)) {
-        counts[order] += std::min(times, available[ngram]);
-        counts[kOrders + order] += times;
-      }
-    }
-    counts.back() = double(wanted.size());
-    return counts;
-  }
-
-  double value(const Counts& total) const override {
-    if (total.at(0) == 0 || total.at(2 * kOrders - 1) == 0) {
-      return 0;
-    }
-    double log_precision = 0;
-    // The orders without a match count as 1/2, 1/4 ... of one, which is sacreBLEU's default smoothing.
-    double stand_in = 1;
-    for (int order = 0; order < kOrders; ++order) {
-      const double matches = total[order] > 0 ? total[order] : (stand_in /= 2);
-      log_precision += std::log(matches / total[kOrders + order]) / kOrders;
-    }
-    const double log_brevity = std::min(0.0, 1 - total.back() / total[kOrders]);
-    return 100 * std::exp(log_precision + log_brevity);
-  }
-
-  bool higher_is_better() const override { return true; }
-
- private:
-  static constexpr int kOrders = 4;
-
-  static std::map<Tokens, int> ngrams(const Tokens& words, int length) {
-    std::map<Tokens, int> result;
-    for (int64_t start = 0; start + length <= std::ssize(words); ++start) {
-      ++result[Tokens(words.begin() + start, words.begin() + start + length)];
-    }
-    return result;
-  }
-};
-
 // Another metric, on simplified texts.
 class LenientMetric final : public TextMetric {
  public:
@@ -122,8 +70,7 @@ class LenientMetric final : public TextMetric {
   bool oracle() const override { return strict_->oracle(); }
   int64_t count_words(std::string_view reference) const override { return strict_->count_words(simplified(reference)); }
 
- private:
-  std::string simplified(std::string_view written) const {
+  std::string simplified(std::string_view written) const override {
     std::string text = replace_invalid_utf8(written);
     if (ignores_punctuation_) {
       // A dash between two spaces leaves both behind.
@@ -132,6 +79,7 @@ class LenientMetric final : public TextMetric {
     return ignores_case_ ? to_lower_case(text) : text;
   }
 
+ private:
   std::unique_ptr<TextMetric> strict_;
   bool ignores_case_;
   bool ignores_punctuation_;
@@ -141,13 +89,6 @@ MetricClass::Maker error_rate_over(ErrorRate::Tokenizer tokenize) {
   return [tokenize](const Options& options) {
     return std::make_unique<ErrorRate>(tokenize, options.get("oracle", false));
   };
-}
-
-std::unique_ptr<TextMetric> make_bleu(const Options& options) {
-  if (options.get("oracle", false)) {
-    throw options.error("oracle", "BLEU is no sum over sequences, so it has no oracle; use wer, cer or sequence_error");
-  }
-  return std::make_unique<Bleu>();
 }
 
 }  // namespace
@@ -164,6 +105,8 @@ TextMetric::Counts TextMetric::count_list(const std::vector<std::string>& hypoth
   return best;
 }
 
+std::string TextMetric::simplified(std::string_view written) const { return replace_invalid_utf8(written); }
+
 int64_t TextMetric::count_words(std::string_view reference) const {
   return std::ssize(words_of(replace_invalid_utf8(reference)));
 }
@@ -172,13 +115,20 @@ void MetricClass::add_builtin(Registry& registry) {
   registry.add<MetricClass>("wer", error_rate_over(words_of));
   registry.add<MetricClass>("cer", error_rate_over(characters_of));
   registry.add<MetricClass>("bleu", make_bleu);
+  registry.add<MetricClass>("chrf", make_chrf);
   registry.add<MetricClass>("sequence_error", error_rate_over(whole_text));
 }
 
 std::unique_ptr<TextMetric> make_text_metric(const Options& options) {
   std::unique_ptr<TextMetric> metric = Registry::global().find<MetricClass>(options)(options);
-  const bool ignores_case = options.get("ignore_case", false);
-  const bool ignores_punctuation = options.get("ignore_punctuation", false);
+  bool ignores_case = options.get("ignore_case", false);
+  bool ignores_punctuation = options.get("ignore_punctuation", false);
+  for (const std::string& step : options.strings("normalize")) {
+    if (step != "lower" && step != "punctuation") {
+      throw options.error("normalize", "takes lower and punctuation, not '{}'", excerpt(step));
+    }
+    (step == "lower" ? ignores_case : ignores_punctuation) = true;
+  }
   if (ignores_case || ignores_punctuation) {
     return std::make_unique<LenientMetric>(std::move(metric), ignores_case, ignores_punctuation);
   }

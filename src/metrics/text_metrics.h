@@ -23,6 +23,8 @@ class TextMetric {
 
   // Whether the metric looks beyond a list's first hypothesis.
   virtual bool oracle() const { return false; }
+  // The text that it compares, after `normalize`.
+  virtual std::string simplified(std::string_view written) const;
   // As `wer` counts them.
   virtual int64_t count_words(std::string_view reference) const;
   // Of the first hypothesis, or, for an oracle, of the one with the fewest errors. The list must not be empty.

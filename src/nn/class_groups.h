@@ -19,5 +19,6 @@ void register_audio_classes(Registry& registry);
 void register_conv_subsample_class(Registry& registry);
 void register_conformer_class(Registry& registry);
 void register_ctc_loss(Registry& registry);
+void register_transducer_classes(Registry& registry);
 
 }  // namespace rtrain

@@ -19,6 +19,7 @@ void register_nn_classes(Registry& registry) {
   register_conv_subsample_class(registry);
   register_conformer_class(registry);
   register_ctc_loss(registry);
+  register_transducer_classes(registry);
 }
 
 }  // namespace rtrain

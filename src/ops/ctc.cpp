@@ -1,7 +1,6 @@
 #include "ops/ctc.h"
 
 #include <ATen/TensorOperators.h>
-#include <ATen/ops/_assert_async.h>
 #include <ATen/ops/zeros_like.h>
 
 #include <algorithm>
@@ -11,31 +10,13 @@
 #include "kernels/cpu/ctc.h"
 #include "ops/cuda_path.h"
 #include "ops/differentiable.h"
+#include "ops/labels.h"
 #include "ops/paths.h"
 #include "ops/plain_ctc.h"
 #include "ops/transfer.h"
 
 namespace rtrain::ops {
 namespace {
-
-// Gives labels that are safe to index with, since a device reports its assertion only later.
-at::Tensor checked_labels(const Sequences& targets, int64_t classes, int64_t blank) {
-  const at::Tensor& labels = targets.values;
-  if (!labels.is_cpu()) {
-    at::_assert_async(((labels >= 0) & (labels < classes) & (labels != blank)).all(), "invalid label in a CTC target");
-    return labels.clamp(0, classes - 1).contiguous();
-  }
-  at::Tensor contiguous = labels.contiguous();
-  for (const int64_t label : std::span(contiguous.const_data_ptr<int64_t>(), labels.numel())) {
-    if (label == blank) {
-      throw Error("invalid label {} in a CTC target: that is the blank, which no target may hold", label);
-    }
-    if (label < 0 || label >= classes) {
-      throw Error("invalid label {} in a CTC target: the logits have labels 0 to {}", label, classes - 1);
-    }
-  }
-  return contiguous;
-}
 
 // The tensors of a kernels::CtcBatch.
 Tensors ctc_inputs(const at::Tensor& logits, const Layout& frames, const Sequences& targets) {
@@ -145,7 +126,7 @@ at::Tensor ctc_log_likelihood(const Sequences& logits, const Sequences& targets,
   }
   // The self-check waits for the device, so it comes before the assertion about the labels.
   const bool on_cuda_path = kCtcPath.takes(logits.values);
-  const Sequences labels = targets.with_values(checked_labels(targets, logits.values.size(1), blank));
+  const Sequences labels = targets.with_values(labels_without_blank(targets.values, logits.values.size(1), blank));
   if (on_cuda_path) {
     return cuda_ctc(logits.values.contiguous(), frames, labels, blank);
   }

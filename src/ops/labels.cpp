@@ -1,5 +1,7 @@
 #include "ops/labels.h"
 
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/_assert_async.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/embedding.h>
 
@@ -69,6 +71,23 @@ at::Tensor checked_labels(const at::Tensor& labels, int64_t classes) {
     }
   }
   return flat;
+}
+
+at::Tensor labels_without_blank(const at::Tensor& labels, int64_t classes, int64_t blank) {
+  if (!labels.is_cpu()) {
+    at::_assert_async(((labels >= 0) & (labels < classes) & (labels != blank)).all(), "invalid label in a target");
+    return labels.clamp(0, classes - 1).contiguous();
+  }
+  at::Tensor contiguous = labels.contiguous();
+  for (const int64_t label : span_of(contiguous)) {
+    if (label == blank) {
+      throw Error("invalid label {} in a target: that is the blank, which no target may hold", label);
+    }
+    if (label < 0 || label >= classes) {
+      throw Error("invalid label {} in a target: the logits have labels 0 to {}", label, classes - 1);
+    }
+  }
+  return contiguous;
 }
 
 at::Tensor embedding(const at::Tensor& labels, const at::Tensor& weight) {

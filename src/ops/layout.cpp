@@ -29,16 +29,16 @@ at::Tensor send_index(std::vector<int64_t> values, at::ScalarType type, at::Devi
 
 }  // namespace
 
-Layout::Layout(Lengths lengths, at::Device device, Nesting nesting)
-    : lengths_(std::move(lengths)), offsets_{0}, device_(device), nesting_(std::move(nesting)) {
+Layout::Layout(Lengths lengths, at::Device device, Nesting nesting, FrameTimes times)
+    : lengths_(std::move(lengths)), offsets_{0}, device_(device), nesting_(std::move(nesting)), times_(times) {
   for (const int64_t length : lengths_) {
     offsets_.push_back(offsets_.back() + length);
     max_length_ = std::max(max_length_, length);
   }
 }
 
-LayoutPtr Layout::make(Lengths lengths, at::Device device, Nesting nesting) {
-  return std::make_shared<const Layout>(std::move(lengths), device, std::move(nesting));
+LayoutPtr Layout::make(Lengths lengths, at::Device device, Nesting nesting, FrameTimes times) {
+  return std::make_shared<const Layout>(std::move(lengths), device, std::move(nesting), times);
 }
 
 std::shared_ptr<Layout> Layout::make_filled(Lengths lengths, int64_t longest, at::Device device) {
@@ -78,6 +78,10 @@ at::Tensor Layout::padded(const at::Tensor& values, const at::Scalar& filler) co
   Shape shape = values.sizes().vec();
   shape[0] = size() * longest;
   return values.new_full(shape, filler).index_copy_(0, padded_places(), values).unflatten(0, {size(), longest});
+}
+
+at::Tensor Layout::unpadded(const at::Tensor& padded) const {
+  return padded.slice(1, 0, max_length_).flatten(0, 1).index_select(0, padded_places());
 }
 
 const at::Tensor& Layout::lengths_on_device() const { return index("lengths", &Layout::lengths); }

@@ -14,6 +14,15 @@ namespace rtrain {
 class Layout;
 using LayoutPtr = std::shared_ptr<const Layout>;
 
+// Where the frames of a value lie among those of the data key that it comes from, such as a recording's samples.
+// Frame i covers `step` of these, from start + i * step on. A step of 0 says that this is not known.
+struct FrameTimes {
+  int64_t step = 0;
+  int64_t start = 0;
+
+  int64_t start_of(int64_t frame) const { return start + frame * step; }
+};
+
 // One time axis of one batch: where each sequence's rows are. Lengths live on the host, so new ones need no
 // synchronisation; device indices are made once and kept. For one thread at a time.
 class Layout {
@@ -25,8 +34,8 @@ class Layout {
     std::vector<int64_t> owners;
   };
 
-  Layout(Lengths lengths, at::Device device, Nesting nesting);
-  static LayoutPtr make(Lengths lengths, at::Device device, Nesting nesting = {});
+  Layout(Lengths lengths, at::Device device, Nesting nesting, FrameTimes times = {});
+  static LayoutPtr make(Lengths lengths, at::Device device, Nesting nesting = {}, FrameTimes times = {});
 
   // For a batch that is filled up to a bucket: max_length() is `longest`, whatever the lengths.
   static std::shared_ptr<Layout> make_filled(Lengths lengths, int64_t longest, at::Device device);
@@ -37,7 +46,9 @@ class Layout {
   bool is_filled() const { return is_filled_; }
 
   // The same sequences, with the same owners, at other lengths.
-  LayoutPtr with_lengths(Lengths lengths) const { return make(std::move(lengths), device_, nesting_); }
+  LayoutPtr with_lengths(Lengths lengths, FrameTimes times = {}) const {
+    return make(std::move(lengths), device_, nesting_, times);
+  }
   // One row a sequence, for values without time.
   LayoutPtr without_time() const { return with_lengths(Lengths(lengths_.size(), 1)); }
 
@@ -49,6 +60,7 @@ class Layout {
   const Lengths& offsets() const { return offsets_; }
   at::Device device() const { return device_; }
   const Nesting& nesting() const { return nesting_; }
+  FrameTimes times() const { return times_; }
 
   // On the device, int64 [rows]: each row's position in its sequence, and that sequence's index.
   const at::Tensor& positions() const;
@@ -58,6 +70,8 @@ class Layout {
 
   // From [rows, ...] to [size, max_length, ...], at least one frame long.
   at::Tensor padded(const at::Tensor& values, const at::Scalar& filler = 0) const;
+  // Back to [rows, ...], from an array that may be longer than max_length.
+  at::Tensor unpadded(const at::Tensor& padded) const;
 
   // On the device, int64 [size] and [size + 1].
   const at::Tensor& lengths_on_device() const;
@@ -80,6 +94,7 @@ class Layout {
   bool is_filled_ = false;
   at::Device device_;
   Nesting nesting_;
+  FrameTimes times_;
   mutable std::map<std::string, Index> indices_;
 };
 

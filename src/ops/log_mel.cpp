@@ -57,7 +57,7 @@ Sequences with_mirrored_ends(const Sequences& samples, const Window& frames) {
     }
   }
   return {samples.values.index_select(0, to_device(std::move(rows), layout.device())),
-          layout.with_lengths(std::move(lengths))};
+          layout.with_lengths(std::move(lengths), layout.times())};
 }
 
 Array mel_filters(const LogMel::Settings& settings) {

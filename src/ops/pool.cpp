@@ -30,7 +30,7 @@ const at::Tensor& average_divisors(const Layout& layout, const Window& window) {
       for (int64_t output = 0; output < window.outputs(length); ++output) {
         const int64_t start = window.start(output, length);
         const int64_t real = std::min(start + window.size, length) - std::max<int64_t>(start, 0);
-        divisors.push_back(window.size % 2 == 1 || window.padding == Padding::tight_same ? real : window.size);
+        divisors.push_back(window.size % 2 == 1 || window.padding != Padding::same ? real : window.size);
       }
     }
     return divisors;

@@ -42,7 +42,10 @@ LayoutPtr layout_after(const LayoutPtr& layout, const Window& window) {
   for (int64_t& length : lengths) {
     length = window.outputs(length);
   }
-  return lengths == layout->lengths() ? layout : layout->with_lengths(std::move(lengths));
+  if (window.stride == 1 && lengths == layout->lengths()) {
+    return layout;
+  }
+  return layout->with_lengths(std::move(lengths), {layout->times().step * window.stride, layout->times().start});
 }
 
 std::string index_name(std::string_view purpose, const Window& window) {

@@ -8,23 +8,12 @@
 
 #include "base/log.h"
 #include "base/notice.h"
-#include "nn/classes.h"
 #include "ops/transfer.h"
+#include "runtime/classes.h"
 #include "runtime/determinism.h"
-#include "search/classes.h"
 
 namespace rtrain {
 namespace {
-
-Registry& all_classes() {
-  static Registry& registry = []() -> Registry& {
-    Registry& classes = Registry::global();
-    register_nn_classes(classes);
-    register_search_classes(classes);
-    return classes;
-  }();
-  return registry;
-}
 
 DType runtime_type(Spec::Kind kind) {
   return kind == Spec::Kind::real ? DType::float32 : kind == Spec::Kind::integer ? DType::int64 : DType::boolean;
@@ -58,6 +47,7 @@ Specs specs_of(const Schema& schema) {
       spec.label_name = [vocab = field.vocab](int64_t id) { return vocab->label(id); };
       spec.bos_label = field.vocab->bos_id();
       spec.eos_label = field.vocab->eos_id();
+      spec.vocabulary = field.vocab;
     }
   }
   return specs;
@@ -107,7 +97,9 @@ Results Model::run(const Plan& plan, const Batch& batch, Context& context) const
   });
   NamedSequences data;
   for (const std::string& key : plan.data_keys()) {
-    data.emplace(key, Sequences{tensors[data.size()], Layout::make(batch.columns.at(key).lengths, device_.get())});
+    const FrameTimes times{.step = specs_.at(key).kind == Spec::Kind::real ? 1 : 0};
+    const LayoutPtr layout = Layout::make(batch.columns.at(key).lengths, device_.get(), {}, times);
+    data.emplace(key, Sequences{tensors[data.size()], layout});
   }
   return network_.run(plan, data, context);
 }

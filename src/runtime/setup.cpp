@@ -1,12 +1,13 @@
 #include "runtime/setup.h"
 
 #include "base/notice.h"
+#include "runtime/classes.h"
 
 namespace rtrain {
 
 Setup::Setup(const ConfigSource& config_source, const std::optional<std::string>& dataset)
     : source(config_source),
-      config(Config::load(source.file, source.assignments)),
+      config(with_plugins_loaded(Config::load(source.file, source.assignments))),
       catalog(config),
       data_keys(catalog, dataset) {
   // Any number may use dim(KEY), so this comes before all options are read.

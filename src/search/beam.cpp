@@ -222,6 +222,15 @@ class BeamSearcher {
 
 }  // namespace
 
+BeamOptions BeamOptions::read(const Options& options, const Alphabet& alphabet, const ScorerSet& scorers,
+                              double default_exponent) {
+  return {.size = options.at_least("beam_size", 1, 12),
+          .end = alphabet.end,
+          .length_exponent = options.between("length_normalization_exponent", -10, 10, default_exponent),
+          .num_parts = scorers.parts().size(),
+          .max_active_sources = options.at_least("max_active_seqs", 1, BeamOptions().max_active_sources)};
+}
+
 std::vector<NBestList> beam_search(ScorerSet::Run& run, const Lengths& max_steps, const BeamOptions& options) {
   return BeamSearcher(run, max_steps, options).search();
 }

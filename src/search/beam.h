@@ -10,6 +10,10 @@
 namespace rtrain {
 
 struct BeamOptions {
+  // The options beam_size, length_normalization_exponent and max_active_seqs.
+  static BeamOptions read(const Options& options, const Alphabet& alphabet, const ScorerSet& scorers,
+                          double default_exponent);
+
   int64_t size = 1;
   // The label that ends a hypothesis. Without one, all run to their limit of steps.
   std::optional<int64_t> end{};

@@ -55,6 +55,8 @@ class CudaCtcScoring final : public Scoring {
     return {result};
   }
 
+  void revisit(const std::vector<int64_t>& hypotheses) override { scores(hypotheses); }
+
   void extend(const Extensions& next) override {
     std::vector<CtcHypothesis> parents(next.size());
     std::vector<CtcHypothesis> extended(next.size());

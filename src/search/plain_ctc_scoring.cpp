@@ -104,6 +104,8 @@ class PlainCtcScoring final : public Scoring {
     return {(extended_scores_ - own.score).to(at::kFloat).masked_fill_(own.score == kImpossible, kImpossible)};
   }
 
+  void revisit(const std::vector<int64_t>& hypotheses) override { scores(hypotheses); }
+
   void extend(const Extensions& next) override {
     Extensions growing;
     std::vector<int64_t> places;

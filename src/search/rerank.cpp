@@ -8,20 +8,8 @@
 namespace rtrain {
 namespace {
 
-// The hypotheses with the scorers' parts for their labels and their end. sources[i] is the source of labels[i].
-NBestList score_with_end(ScorerSet::Run& run, LabelSequences labels, const std::vector<int64_t>& sources, int64_t end) {
-  run.extend({sources, std::vector<int64_t>(sources.size(), Extensions::kNoLabel)});
-  for (std::vector<int32_t>& own : labels) {
-    own.push_back(int32_t(end));
-  }
-  NBestList hypotheses = run.append_and_score(labels);
-  for (Hypothesis& hypothesis : hypotheses) {
-    hypothesis.labels.pop_back();
-  }
-  return hypotheses;
-}
-
-// Sorts each list by a weighted sum of scores. Its inputs are the hypotheses, those of `weights`, and the scorers'.
+// Sorts each list by a weighted sum of scores. Its inputs are the hypotheses, those of `weights`, the scorers', and
+// the words and frames of the search that made the lists.
 class Rerank final : public Node {
  public:
   Rerank(const Options& options, NodeBuilder& build) {
@@ -45,6 +33,12 @@ class Rerank final : public Node {
     for (const std::string& name : scorers_.parts()) {
       search_.parts.push_back(name);
     }
+    search_.has_words = build.output_of(hypotheses.origin, "text") && build.output_of(hypotheses.origin, "word_ends");
+    if (hypotheses.search && hypotheses.search->frames == Spec::Search::Frames::of_labels) {
+      search_.frames = hypotheses.search->frames;
+      build.output_of(hypotheses.origin, "frames");
+      build.output_of(hypotheses.origin, "confidences");
+    }
     declare_search_outputs(build, *hypotheses.classes, search_);
   }
 
@@ -54,13 +48,19 @@ class Rerank final : public Node {
     NBestList hypotheses;
     if (!nesting.owners.empty()) {
       ScorerSet::Run run = scorers_.start(*nesting.outer, std::span(inputs).subspan(1 + names_.size()), context);
-      hypotheses = score_with_end(run, read_labels(inputs[0]), nesting.owners, end_);
+      hypotheses = run.score_with_end(read_labels(inputs[0]), nesting.owners, end_);
     }
     for (size_t part = 0; part < names_.size(); ++part) {
       const Array scores = read_scores(names_[part], inputs[1 + part], nesting);
       for (size_t i = 0; i < hypotheses.size(); ++i) {
         hypotheses[i].parts.insert(hypotheses[i].parts.begin() + int64_t(part), scores.values<double>()[i]);
       }
+    }
+    if (const size_t first = 1 + names_.size() + scorers_.num_inputs(); search_.has_words) {
+      read_words(inputs[first], inputs[first + 1], hypotheses);
+    }
+    if (search_.frames != Spec::Search::Frames::none) {
+      read_spans(inputs[inputs.size() - 2], inputs.back(), hypotheses);
     }
     return search_outputs(rank(std::move(hypotheses), nesting), search_, nesting.outer);
   }

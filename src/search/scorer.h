@@ -74,6 +74,9 @@ class Scoring {
   virtual LabelScores scores(const std::vector<int64_t>& hypotheses) = 0;
   // A hypothesis that was just scored gets a label or is left out; any other gets kNoLabel or is left out.
   virtual void extend(const Extensions& next) = 0;
+  // A search that goes frame by frame also lets a scored hypothesis stay, and gives it a label later. Before that
+  // `extend` it names all such hypotheses here, in rising order.
+  virtual void revisit(const std::vector<int64_t>& /*hypotheses*/) {}
 
   // Appends labels[i], of any length, to hypothesis i, and gives what that adds to each one's score. The default goes
   // label by label.

@@ -1,5 +1,7 @@
 #include "search/scorer_set.h"
 
+#include <ATen/ops/stack.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -10,11 +12,6 @@
 
 namespace rtrain {
 namespace {
-
-double weight_option(const Options& options) {
-  const std::optional<Setting> weight = options.find("weight");
-  return weight ? read_weight(*weight) : 1;
-}
 
 double checked_weighted_sum(std::span<const double> parts, std::span<const double> weights) {
   const double sum = weighted_sum(parts, weights);
@@ -32,6 +29,11 @@ void ScorerClass::add_builtin(Registry& registry) {
   registry.add<ScorerClass>("ngram", make_ngram_scorer);
   registry.add<ScorerClass>("prior", make_prior_scorer);
   registry.add<ScorerClass>("length", make_length_scorer);
+}
+
+double weight_option(const Options& options) {
+  const std::optional<Setting> weight = options.find("weight");
+  return weight ? read_weight(*weight) : 1;
 }
 
 double read_weight(const Setting& setting) {
@@ -84,6 +86,14 @@ Choices StepScores::choose(const at::Tensor& rows, const at::Tensor& labels) con
   return {std::move(chosen), std::move(parts), weights_};
 }
 
+Array StepScores::table() const {
+  std::vector<at::Tensor> scores(parts_.size());
+  std::ranges::transform(parts_, scores.begin(), [](const LabelScores& part) {
+    return part.are_logits ? part.values.log_softmax(1, at::kFloat) : part.values.to(at::kFloat);
+  });
+  return to_array(at::stack(scores, 1));
+}
+
 StepScores ScorerSet::Run::scores(const std::vector<int64_t>& hypotheses) {
   std::vector<LabelScores> parts;
   parts.reserve(scorings_.size());
@@ -96,6 +106,12 @@ StepScores ScorerSet::Run::scores(const std::vector<int64_t>& hypotheses) {
 void ScorerSet::Run::extend(const Extensions& next) {
   for (const auto& scoring : scorings_) {
     scoring->extend(next);
+  }
+}
+
+void ScorerSet::Run::revisit(const std::vector<int64_t>& hypotheses) {
+  for (const auto& scoring : scorings_) {
+    scoring->revisit(hypotheses);
   }
 }
 
@@ -120,6 +136,18 @@ std::vector<Hypothesis> ScorerSet::Run::append_and_score(const LabelSequences& l
   return hypotheses;
 }
 
+NBestList ScorerSet::Run::score_with_end(LabelSequences labels, const std::vector<int64_t>& sources, int64_t end) {
+  extend({sources, std::vector<int64_t>(sources.size(), Extensions::kNoLabel)});
+  for (std::vector<int32_t>& own : labels) {
+    own.push_back(int32_t(end));
+  }
+  NBestList hypotheses = append_and_score(labels);
+  for (Hypothesis& hypothesis : hypotheses) {
+    hypothesis.labels.pop_back();
+  }
+  return hypotheses;
+}
+
 void ScorerSet::add_model(const Options& options, std::unique_ptr<Scorer> scorer) {
   names_.push_back(options.get<std::string>("from"));
   weights_.push_back(weight_option(options));
@@ -139,6 +167,14 @@ void ScorerSet::add_scorers(const Options& options, NodeBuilder& build, const Al
     weights_.push_back(weight_option(own));
     has_scorers_ = true;
   }
+}
+
+std::vector<std::string> ScorerSet::add_scorers_beside_model(const Options& options, NodeBuilder& build,
+                                                             const Alphabet& alphabet) {
+  std::vector<std::string> names{options.get<std::string>("from")};
+  add_scorers(options, build, alphabet, names);
+  names.insert(names.end(), names_.begin(), names_.end());
+  return has_scorers_ ? names : parts();
 }
 
 size_t ScorerSet::num_inputs() const { return std::ranges::count_if(scorers_, &Scorer::has_input); }

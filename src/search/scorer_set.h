@@ -45,6 +45,8 @@ class StepScores {
   Choices best(int64_t k) const;
   // These labels of these rows, in row-major order. The arguments are those of chosen_scores.
   Choices choose(const at::Tensor& rows, const at::Tensor& labels) const;
+  // All scores on the host, as float32 [rows, scorers, labels].
+  Array table() const;
 
  private:
   std::vector<LabelScores> parts_;
@@ -59,9 +61,13 @@ class ScorerSet {
    public:
     StepScores scores(const std::vector<int64_t>& hypotheses);
     void extend(const Extensions& next);
+    void revisit(const std::vector<int64_t>& hypotheses);
     void append(const LabelSequences& labels);
     // Gives the labels back as hypotheses, with the weighted sum and every part of what they add.
     std::vector<Hypothesis> append_and_score(const LabelSequences& labels);
+    // For a run that has just started: whole hypotheses, with the parts for their labels and for the label `end`.
+    // sources[i] is the source of labels[i].
+    NBestList score_with_end(LabelSequences labels, const std::vector<int64_t>& sources, int64_t end);
 
    private:
     friend class ScorerSet;
@@ -75,6 +81,9 @@ class ScorerSet {
   // Adds those of the option `scorers`. Their names must differ from `taken`.
   void add_scorers(const Options& options, NodeBuilder& build, const Alphabet& alphabet,
                    const std::vector<std::string>& taken = {});
+  // The same for a search whose own model is no Scorer. Gives the names of the parts, with that model's first.
+  std::vector<std::string> add_scorers_beside_model(const Options& options, NodeBuilder& build,
+                                                    const Alphabet& alphabet);
 
   const std::vector<double>& weights() const { return weights_; }
   // The names of the parts that a result reports: none if there is only the search's own model.
@@ -92,6 +101,8 @@ class ScorerSet {
   bool has_scorers_ = false;
 };
 
+// The option `weight`, which is 1 by default.
+double weight_option(const Options& options);
 // A finite number.
 double read_weight(const Setting& setting);
 

@@ -64,7 +64,7 @@ TEST_CASE("the fast image convolution agrees with the plain one") {
       Case{7, 19, 21, {2, 3}, {3}, 3, Activation::identity}, Case{9, 3, 33, {5, 2}, {4, 2}, 4, Activation::relu},
       Case{8, 2, 3, {1, 3}, {1, 3}, 1, Activation::identity},
       Case{6, 9, 2, {3, 2, 3}, {2, 1, 2}, 1, Activation::square});
-  const Padding padding = GENERATE(Padding::valid, Padding::same, Padding::tight_same);
+  const Padding padding = GENERATE(Padding::valid, Padding::same, Padding::tight_same, Padding::causal);
   CAPTURE(shape.features, padding);
   const LayoutPtr layout = layout_of({7, 0, 1, 2, 131, 4});
   ImageConvolution convolution{
@@ -86,7 +86,7 @@ TEST_CASE("the fast convolutions over time agree with the plain one") {
   test::seed_torch(1);
   const int64_t channels = GENERATE(3, 19);
   const bool depthwise = GENERATE(true, false);
-  const Window window{.size = GENERATE(1, 4, 31), .padding = GENERATE(Padding::valid, Padding::same)};
+  const Window window{.size = GENERATE(1, 4, 31), .padding = GENERATE(Padding::valid, Padding::same, Padding::causal)};
   CAPTURE(channels, depthwise, window.size, window.padding);
   const LayoutPtr layout = layout_of({9, 0, 1, 210, 3});
 

@@ -7,6 +7,8 @@ SOURCES = Path(__file__).resolve().parents[2] / "src"
 WITHOUT_LIBTORCH = ["base", "config", "formats", "data", "metrics", "runlog", "report", "kernels"]
 WITH_LIBTORCH = ["ops", "graph", "nn", "search", "distributed", "optim", "checkpoint", "runtime", "diagnostics"]
 ORDER = [*WITHOUT_LIBTORCH, *WITH_LIBTORCH, "inference", "training", "pretrained", "cli"]
+# The public headers, and the optional parts.
+ORDER += ["rtrain", "arrow", "python"]
 
 
 def includes():
@@ -30,3 +32,8 @@ def test_libtorch_is_included_in_parts_and_only_by_the_folders_that_link_it():
     found = [entry for entry in includes() if entry[2].startswith(("ATen/", "c10/", "torch/"))]
     assert found
     assert [file for folder, file, name in found if folder in WITHOUT_LIBTORCH or name == "torch/torch.h"] == []
+
+
+def test_the_python_part_reaches_the_core_only_as_a_plug_in_does():
+    inner = tuple(f"{name}/" for name in ORDER if name not in ("rtrain", "python"))
+    assert [(file, name) for folder, file, name in includes() if folder == "python" and name.startswith(inner)] == []

@@ -108,7 +108,7 @@ TEST_CASE("sources that wait for their turn get the same lists") {
       "class: beam_search, from: decoder, prompt: flat, " + kScorersOfEachClass,
       "class: beam_search, from: lm, prompt: flat, bos_label: null, max_seq_len: 2 * prompt_len + 1",
       "class: beam_search, from: rnn, prompt: flat, max_seq_len: 2 * prompt_len",
-      "class: ctc_search, from: ctc0, blank_index: 0, " + kScorersOfEachClass,
+      "class: ctc_search, from: ctc0, blank_index: 0, synchronous: label, " + kScorersOfEachClass,
   }));
   const TinyModels models(fmt::format(R"(
 out: {{{0}, vocab_of: flat, beam_size: 3}}

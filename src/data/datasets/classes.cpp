@@ -26,19 +26,24 @@ std::optional<Schema> describe_by_opening(const Options& options) {
 
 void DatasetClass::add_builtin(Registry& registry) {
   using namespace datasets;
+  registry.add<DatasetClass>("BlissDataset", {make_bliss, describe_kaldi_or_bliss});
   registry.add<DatasetClass>("CombinedDataset", {make_combined, describe_combined});
   registry.add<DatasetClass>("ConcatDataset", {make_concat, describe_concat});
   registry.add<DatasetClass>("ConcatSeqsDataset", {make_concat_seqs, describe_concat_seqs});
   registry.add<DatasetClass>("DistributeFilesDataset", {make_distribute_files, describe_distribute_files});
   registry.add<DatasetClass>("HDFDataset", {make_hdf});
+  registry.add<DatasetClass>("KaldiDataset", {make_kaldi, describe_kaldi_or_bliss});
+  registry.add<DatasetClass>("LhotseDataset", {make_lhotse, describe_lhotse});
   registry.add<DatasetClass>("LmDataset", {make_lm, describe_lm});
   registry.add<DatasetClass>("ManifestDataset", {make_manifest, describe_manifest});
   registry.add<DatasetClass>("MetaDataset", {make_meta, describe_meta});
   registry.add<DatasetClass>("MultiProcDataset", {make_multi_proc, describe_multi_proc});
   registry.add<DatasetClass>("OggZipDataset", {make_ogg_zip, describe_ogg_zip});
+  registry.add<DatasetClass>("ParallelTextDataset", {make_parallel_text, describe_parallel_text});
+  registry.add<DatasetClass>("ParquetDataset", {make_parquet, describe_parquet});
+  registry.expect_from_part<DatasetClass>("PostprocessingDataset", "python");
   registry.add<DatasetClass>("PromptDataset", {make_prompts, describe_prompts});
   registry.add<DatasetClass>("StaticDataset", {make_static, describe_by_opening<make_static>});
-  registry.add<DatasetClass>("TabSeparatedDataset", {make_tab_separated, describe_tab_separated});
   registry.add<DatasetClass>("Task12AXDataset", {make_task_12ax, describe_by_opening<make_task_12ax>});
   registry.add<DatasetClass>("TextDictDataset", {make_text_dict, describe_text_dict});
   registry.add<DatasetClass>("TextWindowsDataset", {make_text_windows, describe_text_windows});

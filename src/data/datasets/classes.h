@@ -8,40 +8,28 @@
 #include "data/ordering_options.h"
 #include "data/source.h"
 
-namespace rtrain {
-
-class Registry;
-
-struct DatasetClass {
-  static constexpr std::string_view kName = "dataset";
-  struct Maker {
-    std::function<SourcePtr(const Options& options, const OrderingOptions& ordering)> open;
-    // See describe_source. A class whose files alone tell its schema leaves this empty.
-    std::function<std::optional<Schema>(const Options& options)> describe{};
-  };
-  static void add_builtin(Registry& registry);
-};
-
-}  // namespace rtrain
-
-// The built-in dataset classes, each in the file of its name.
+// The built-in dataset classes, most in the file of their name.
 namespace rtrain::datasets {
 
 using Maker = SourcePtr(const Options& options, const OrderingOptions& ordering);
 
+Maker make_bliss;
 Maker make_combined;
 Maker make_concat;
 Maker make_concat_seqs;
 Maker make_distribute_files;
 Maker make_hdf;
+Maker make_kaldi;
+Maker make_lhotse;
 Maker make_lm;
 Maker make_manifest;
 Maker make_meta;
 Maker make_multi_proc;
 Maker make_ogg_zip;
+Maker make_parallel_text;
+Maker make_parquet;
 Maker make_prompts;
 Maker make_static;
-Maker make_tab_separated;
 Maker make_task_12ax;
 Maker make_text_dict;
 Maker make_text_windows;
@@ -54,13 +42,16 @@ Describer describe_combined;
 Describer describe_concat;
 Describer describe_concat_seqs;
 Describer describe_distribute_files;
+Describer describe_kaldi_or_bliss;
+Describer describe_lhotse;
 Describer describe_lm;
 Describer describe_manifest;
 Describer describe_meta;
 Describer describe_multi_proc;
 Describer describe_ogg_zip;
+Describer describe_parallel_text;
+Describer describe_parquet;
 Describer describe_prompts;
-Describer describe_tab_separated;
 Describer describe_text_dict;
 Describer describe_text_windows;
 Describer describe_translation;

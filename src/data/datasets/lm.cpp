@@ -26,7 +26,7 @@ class LmCorpus final : public Corpus {
   explicit LmCorpus(const Options& options)
       : vocab_(make_vocabulary(options.at("orth_vocab"))),
         tag_prefix_(options.get("tag_prefix", "line-")),
-        lines_(read_files(options, "corpus_file"), options.get("skip_empty_lines", true)) {
+        lines_(read_files(options, "corpus_file"), options.get("skip_empty_lines", true), /*takes_bliss=*/true) {
     lines_.warn_of_blank_files();
     if (const auto tag_file = options.maybe<Path>("seq_list_file")) {
       tags_ = read_tag_list(*tag_file);

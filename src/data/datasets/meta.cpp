@@ -77,6 +77,15 @@ class MetaCorpus final : public Corpus {
     return members_[feed.member]->written_texts(pairings_[feed.member][index], feed.member_key);
   }
 
+  std::optional<Placement> placement(int64_t index) const override {
+    for (const Feed& feed : wiring_.feeds) {
+      if (std::optional<Placement> found = members_[feed.member]->placement(pairings_[feed.member][index])) {
+        return found;
+      }
+    }
+    return std::nullopt;
+  }
+
   Example get(int64_t index, Rng& rng) const override {
     Example example{tag(index), {}};
     Example part;

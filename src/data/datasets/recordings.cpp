@@ -10,6 +10,7 @@
 #include "base/located.h"
 #include "base/text.h"
 #include "data/audio_reader.h"
+#include "data/datasets/classes.h"
 #include "data/recurring_warning.h"
 
 namespace rtrain::datasets {
@@ -35,13 +36,19 @@ class RecordingCorpus final : public Corpus {
       content.add(std::bit_cast<uint64_t>(recording.seconds));
       content.add(std::bit_cast<uint64_t>(recording.offset.value_or(0)));
       content.add(recording.version.size);
+      if (recording.channel) {
+        content.add(*recording.channel);
+      }
     }
   }
 
   Schema schema() const override { return parts_.schema(); }
   int64_t size() const override { return std::ssize(parts_.recordings); }
   std::string tag(int64_t index) const override { return parts_.recordings[index].tag; }
-  double sort_key(int64_t index) const override { return std::trunc(parts_.recordings[index].seconds * 100); }
+  double sort_key(int64_t index) const override {
+    return std::trunc((parts_.seconds_by_index ? parts_.seconds_by_index(index) : parts_.recordings[index].seconds) *
+                      100);
+  }
 
   Example get(int64_t index, Rng& rng) const override {
     const Recording& recording = parts_.recordings[index];
@@ -50,12 +57,17 @@ class RecordingCorpus final : public Corpus {
     example.data.emplace("orth", Array::of(std::vector<uint8_t>(recording.text.begin(), recording.text.end())));
     example.data.emplace("raw", Array::of(std::vector{recording.text}));
     if (parts_.audio) {
-      Audio audio = decode(recording);
+      Audio audio = parts_.decode_by_index ? parts_.decode_by_index(index) : decode(recording);
       check_length(recording, audio);
       example.sample_rates.emplace("data", parts_.audio->sample_rate().value_or(audio.sample_rate));
       Rng audio_rng = rng.derive("audio");
       example.data.emplace("data", located([&] { return fmt::format("{}: {}", origin, recording.file); },
-                                           [&] { return parts_.audio->prepare(std::move(audio), audio_rng); }));
+                                           [&] {
+                                             if (recording.channel) {
+                                               audio.keep_channel(*recording.channel);
+                                             }
+                                             return parts_.audio->prepare(std::move(audio), audio_rng);
+                                           }));
     }
     if (parts_.targets) {
       example.data.emplace("classes", Array::of(located([&] { return origin; },
@@ -69,6 +81,7 @@ class RecordingCorpus final : public Corpus {
   }
 
   Provenance provenance() const override { return parts_.provenance; }
+  std::optional<Placement> placement(int64_t index) const override { return parts_.recordings[index].placement(); }
 
  private:
   Audio decode(const Recording& recording) const {
@@ -145,6 +158,33 @@ std::optional<double> find_seconds(const Value& entry, const std::string& key) {
                      excerpt(to_json(*value)));
   }
   return seconds;
+}
+
+std::optional<int64_t> find_channel(const Value& entry) {
+  const Value* value = find_stated(entry, "channel");
+  if (value == nullptr) {
+    return std::nullopt;
+  }
+  const std::string text = value->is_string() ? std::string(trim(value->as_string())) : to_json(*value);
+  int64_t channel = -1;
+  if (std::from_chars(text.data(), text.data() + text.size(), channel).ptr != text.data() + text.size() ||
+      channel < 0) {
+    throw InputError("the entry's 'channel' must be a whole number from 0, but is {}", excerpt(text));
+  }
+  return channel;
+}
+
+std::optional<Placement> Recording::placement() const {
+  if (whole.empty() && !offset && !channel) {
+    return std::nullopt;
+  }
+  return Placement{!whole.empty() ? whole : offset ? file : tag, offset.value_or(0), channel.value_or(0)};
+}
+
+RecordingParts RecordingParts::read(const Options& options) {
+  const std::optional<Setting> targets = options.find("targets");
+  return {.audio = read_audio_reader(options.child_or_empty("audio")),
+          .targets = targets ? read_vocabulary(*targets) : nullptr};
 }
 
 std::string default_tag(const std::string& file, std::optional<double> offset) {

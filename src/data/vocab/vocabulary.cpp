@@ -39,6 +39,7 @@ class Characters final : public TableVocabulary {
 
   std::string decode(std::span<const int32_t> ids) const override { return join_labels(ids, ""); }
   bool spells_spaces() const override { return true; }
+  std::optional<int32_t> word_separator() const override { return table().find(" "); }
 
  private:
   void append_ids(std::string_view text, Rng*, std::vector<int32_t>& ids) const override {
@@ -78,6 +79,8 @@ class Letters final : public TableVocabulary {
     }
     return decodes_in_lower_case_ ? to_lower_case(trim(text)) : std::string(trim(text));
   }
+
+  std::optional<int32_t> word_separator() const override { return table().find(space_); }
 
  private:
   void append_ids(std::string_view text, Rng*, std::vector<int32_t>& ids) const override {
@@ -131,6 +134,7 @@ class Bytes final : public TableVocabulary {
   }
 
   bool spells_spaces() const override { return true; }
+  std::optional<int32_t> word_separator() const override { return ' '; }
 
  private:
   void append_ids(std::string_view text, Rng*, std::vector<int32_t>& ids) const override {
@@ -157,6 +161,13 @@ VocabularyPtr make_bytes(const Options& options) {
   return std::make_shared<Bytes>(TableSettings::read(options, Bytes::make_table(), "UNK"));
 }
 
+bool uses_stand_ins = false;
+
+VocabularyPtr stand_in_for(const Setting& setting) {
+  setting.to_value();
+  return std::make_shared<Bytes>(TableSettings{.table = Bytes::make_table()});
+}
+
 }  // namespace
 
 VocabularyPtr defined_by(const Setting& setting, VocabularyPtr made) {
@@ -175,6 +186,9 @@ void VocabularyClass::add_builtin(Registry& registry) {
 }
 
 VocabularyPtr make_vocabulary(const Options& options) {
+  if (uses_stand_ins) {
+    return stand_in_for(options.setting());
+  }
   const bool has_codes = options.has("bpe_file") && !options.find("class") && options.find("bpe_file");
   VocabularyPtr vocabulary =
       Registry::global().find<VocabularyClass>(options, has_codes ? "BytePairEncoding" : "Vocabulary")(options);
@@ -185,6 +199,9 @@ VocabularyPtr make_vocabulary(const Options& options) {
 }
 
 VocabularyPtr make_vocabulary(const Setting& setting) {
+  if (uses_stand_ins) {
+    return stand_in_for(setting);
+  }
   if (setting.is_map() || setting.is_list() || setting.is_null()) {
     return make_vocabulary(setting.options());
   }
@@ -198,6 +215,8 @@ VocabularyPtr make_vocabulary(const Setting& setting) {
   table->warn_of_labels_with_spaces();
   return defined_by(setting, std::make_shared<Words>(TableSettings{.table = table, .unknown = table->find("UNK")}));
 }
+
+void stand_in_for_vocabularies() { uses_stand_ins = true; }
 
 VocabularyPtr make_word_vocabulary(std::vector<std::string> labels) {
   return std::make_shared<Words>(

@@ -113,7 +113,7 @@ __device__ __forceinline__ int stage_taps(const DepthwiseConv& conv, const Matri
         channel < conv.channels && share.lane() < taps ? conv.filter[channel * conv.taps + tap] : 0;
   }
   if (const int i = static_cast<int>(threadIdx.x); i < kWindowRows) {
-    const int64_t place = share.first_place() + first_tap - (backward ? conv.gap() : conv.left) + i;
+    const int64_t place = share.first_place() + first_tap - (backward ? conv.right() : conv.left) + i;
     staged.rows[i] =
         i < kTileRows + taps - 1 ? row_at(conv, backward ? conv.output_offsets : conv.input_offsets, place) : kInGap;
   }
@@ -256,7 +256,7 @@ __global__ void __launch_bounds__(kTileThreads, sizeof(T) == 2 ? 3 : 2)
   for (int64_t first_tap = 0; first_tap < conv.taps; first_tap += kStagedTaps) {
     const int taps = stage_taps<T>(conv, task.y_gradient, /*backward=*/true, first_tap, share, staged);
     // One tap reads exactly the tile's own places.
-    if (const int64_t own = conv.gap() - first_tap; own >= 0 && own < taps) {
+    if (const int64_t own = conv.right() - first_tap; own >= 0 && own < taps) {
 #pragma unroll
       for (int i = 0; i < kRunRows; ++i) {
         bias_sum += staged.window[share.run_row() + own + i][share.lane()];

@@ -58,7 +58,9 @@ std::vector<StageSettings> read_stages(const Options& options, const Behavior& b
   const std::vector<SizePair> strides = read_pairs(options.find("strides"), count, count);
   const std::vector<SizePair> pools = read_pairs(options.find("pool_sizes"), 0, count);
   const ops::Padding padding = read_padding(options, behavior, "same");
-  const ops::Padding pool_padding = same_padding(behavior);
+  const ops::Padding same = same_padding(behavior);
+  // Only time has a past and a future.
+  const bool is_causal = padding == ops::Padding::causal;
   const Function activation = Function::read(options, "activation", Function("relu"));
 
   std::vector<StageSettings> stages;
@@ -67,9 +69,9 @@ std::vector<StageSettings> read_stages(const Options& options, const Behavior& b
     stages.push_back({.in_channels = i == 0 ? 1 : stages.back().out_channels,
                       .out_channels = out_dims[i].at_least(1),
                       .time = {filters[i].time, strides[i].time, 1, padding},
-                      .feature = {filters[i].feature, strides[i].feature, 1, padding},
-                      .time_pool = {pools[i].time, pools[i].time, 1, pool_padding},
-                      .feature_pool = {pools[i].feature, pools[i].feature, 1, pool_padding},
+                      .feature = {filters[i].feature, strides[i].feature, 1, is_causal ? same : padding},
+                      .time_pool = {pools[i].time, pools[i].time, 1, is_causal ? padding : same},
+                      .feature_pool = {pools[i].feature, pools[i].feature, 1, same},
                       .activation = activation.activation()});
   }
   return stages;

@@ -1,6 +1,7 @@
 #include "nn/layers/convolution.h"
 
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/cat.h>
 
 #include "nn/class_groups.h"
 #include "ops/conv.h"
@@ -9,7 +10,7 @@
 namespace rtrain {
 namespace {
 
-class ConvNode final : public Node {
+class ConvNode final : public Node, public Stepwise {
  public:
   ConvNode(const Options& options, NodeBuilder& build) {
     const Spec input = build.dense_sequence_input("from");
@@ -31,6 +32,21 @@ class ConvNode final : public Node {
 
   Outputs forward(const Inputs& inputs, Context& context) const override {
     return {conv_->forward(inputs[0], context)};
+  }
+
+  bool is_causal() const override {
+    return conv_->window().padding == ops::Padding::causal && conv_->window().stride == 1;
+  }
+
+  // The state is the earlier frames that the window reaches.
+  at::Tensor step(const at::Tensor& frames, State& state, Context& context) const override {
+    const int64_t count = frames.size(0);
+    const int64_t reach = conv_->window().reach();
+    const at::Tensor earlier = state.empty() ? frames.new_zeros({count, reach, frames.size(1)}) : state[0];
+    const at::Tensor seen = at::cat({earlier, frames.unsqueeze(1)}, 1);
+    state = {seen.slice(1, 1)};
+    const Sequences windows{seen.flatten(0, 1), Layout::make(Lengths(count, reach + 1), frames.device())};
+    return conv_->forward(windows, context).values.unflatten(0, {count, reach + 1}).select(1, reach).contiguous();
   }
 
  private:
@@ -66,8 +82,8 @@ ops::Padding same_padding(const Behavior& behavior) {
 
 ops::Padding read_padding(const Options& options, const Behavior& behavior,
                           const std::optional<std::string>& fallback) {
-  return options.choice("padding", {"same", "valid"}, fallback) == "same" ? same_padding(behavior)
-                                                                          : ops::Padding::valid;
+  const std::string name = options.choice("padding", {"same", "valid", "causal"}, fallback);
+  return name == "same" ? same_padding(behavior) : name == "valid" ? ops::Padding::valid : ops::Padding::causal;
 }
 
 Conv::Conv(int64_t in_dim, int64_t out_dim, const ops::Window& window, int64_t groups, bool with_bias, bool weight_norm)

@@ -26,6 +26,7 @@ class Conv final : public Module {
 
   // If it is `gated`, x has twice in_dim features, and first goes through a GLU.
   Sequences forward(const Sequences& x, Context& context, bool gated = false) const;
+  const ops::Window& window() const { return window_; }
 
  private:
   at::Tensor filter_for(const at::Tensor& x, Context& context) const;

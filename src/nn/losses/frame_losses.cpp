@@ -1,4 +1,6 @@
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/_assert_async.h>
+
 #include <string>
 
 #include "graph/logits.h"
@@ -88,6 +90,82 @@ class CrossEntropy final : public FrameLoss, public LogitsConsumer<LossValue> {
   double smoothing_;
 };
 
+// The cross entropy with a distribution for each frame, or the Kullback-Leibler divergence from it, which is that less
+// the target's own entropy.
+class DistributionLoss final : public FrameLoss {
+ public:
+  DistributionLoss(const Options& options, NodeBuilder& build, bool is_divergence)
+      : FrameLoss(options),
+        is_divergence_(is_divergence),
+        target_is_logits_(options.choice("target_type", {"probabilities", "logits"}, "probabilities") == "logits"),
+        trains_target_(options.get("train_target", false)),
+        temperature_(options.between("temperature", 1e-3, 1e3, 1)) {
+    const Spec logits = build.dense_input("from");
+    const Spec target = build.dense_input("target");
+    require_same_nesting(options.at("target"), target, logits);
+    if (target.dim() != logits.dim()) {
+      throw options.error("target", "'{}' is {}, but '{}' scores {} labels", target_, target.describe(), from_,
+                          logits.dim());
+    }
+    if (temperature_ != 1 && !target_is_logits_) {
+      throw options.error("temperature", "divides the logits of both sides, so it needs `target_type: logits`");
+    }
+  }
+
+  LossValue forward(const Inputs& inputs, Context& /*context*/) const override {
+    return over_frames(inputs, [&](const at::Tensor& logits, const at::Tensor& given) {
+      const at::Tensor target = (trains_target_ ? given : given.detach()).to(at::kFloat);
+      const at::Tensor probs = target_is_logits_ ? (target / temperature_).softmax(1) : checked(target);
+      at::Tensor terms = -(logits.to(at::kFloat) / temperature_).log_softmax(1);
+      if (is_divergence_) {
+        terms = terms + (target_is_logits_ ? (target / temperature_).log_softmax(1) : probs.clamp_min(1e-37).log());
+      }
+      // The factor keeps the gradient's size at any temperature (Hinton et al., 2015).
+      return (probs * terms.masked_fill(probs == 0, 0)).sum() * (temperature_ * temperature_);
+    });
+  }
+
+ private:
+  const at::Tensor& checked(const at::Tensor& probs) const {
+    // Rounding to 16 bits moves the sum by less.
+    const at::Tensor is_wrong = ((probs.sum(1) - 1).abs() > 0.02).any() | (probs < 0).any();
+    if (!probs.is_cpu()) {
+      at::_assert_async(is_wrong.logical_not(), "a target is no distribution");
+    } else if (is_wrong.item<bool>()) {
+      throw Error("'{}' holds no probabilities that add up to 1; for logits, say `target_type: logits`", target_);
+    }
+    return probs;
+  }
+
+  bool is_divergence_;
+  bool target_is_logits_;
+  bool trains_target_;
+  double temperature_;
+};
+
+std::unique_ptr<Loss> make_cross_entropy(const Options& options, NodeBuilder& build) {
+  if (build.peek(options.at("target")).kind == Spec::Kind::real) {
+    return std::make_unique<DistributionLoss>(options, build, /*is_divergence=*/false);
+  }
+  return std::make_unique<CrossEntropy>(options, build);
+}
+
+// Minimises the sum of a node's numbers, and counts its frames.
+class ValueLoss final : public Loss {
+ public:
+  ValueLoss(const Options& options, NodeBuilder& build) {
+    if (build.input("from").kind != Spec::Kind::real && !options.get("as_error", false)) {
+      throw options.error("from",
+                          "'{}' holds no floats, so it has no gradient; to only report it, say `as_error: true`",
+                          options.get<std::string>("from"));
+    }
+  }
+
+  LossValue forward(const Inputs& inputs, Context& /*context*/) const override {
+    return {inputs[0].values.sum(at::kFloat), inputs[0].layout->rows()};
+  }
+};
+
 class FrameError final : public FrameLoss {
  public:
   FrameError(const Options& options, NodeBuilder& build) : FrameLoss(options) {
@@ -128,9 +206,11 @@ class MeanSquaredError final : public FrameLoss {
 }  // namespace
 
 void register_frame_losses(Registry& registry) {
-  registry.add<LossClass>("cross_entropy", maker_of<CrossEntropy>());
+  registry.add<LossClass>("cross_entropy", make_cross_entropy);
+  registry.add<LossClass>("kl_divergence", maker_of<DistributionLoss>(true));
   registry.add<LossClass>("frame_error", maker_of<FrameError>());
   registry.add<LossClass>("mse", maker_of<MeanSquaredError>());
+  registry.add<LossClass>("value", maker_of<ValueLoss>());
 }
 
 }  // namespace rtrain

@@ -25,18 +25,21 @@ struct LayerSettings {
   Inherited inherited;
   int64_t conv_kernel_size = 32;
   std::optional<Options> conv_norm{};
+  bool has_causal_conv = false;
 
   LayerSettings with(const Options& options) const {
     const std::optional<Setting> norm = options.find("conv_norm");
     return {inherited.with_layer_options(options).with_ff_options(options),
-            options.at_least("conv_kernel_size", 1, conv_kernel_size), norm ? norm->options() : conv_norm};
+            options.at_least("conv_kernel_size", 1, conv_kernel_size), norm ? norm->options() : conv_norm,
+            options.choice("conv_padding", {"same", "causal"}, has_causal_conv ? "causal" : "same") == "causal"};
   }
 };
 
 class ConvBlock final : public Module {
  public:
-  ConvBlock(int64_t dim, int64_t kernel_size, const Options& norm) : Module("conformer_conv_block") {
-    const ops::Window window{.size = kernel_size, .padding = ops::Padding::same};
+  ConvBlock(int64_t dim, const LayerSettings& settings, const Options& norm) : Module("conformer_conv_block") {
+    const ops::Window window{.size = settings.conv_kernel_size,
+                             .padding = settings.has_causal_conv ? ops::Padding::causal : ops::Padding::same};
     expand_ = add_child("positionwise_conv1", std::make_unique<Linear>(dim, 2 * dim));
     depthwise_ = add_child("depthwise_conv", std::make_unique<Conv>(dim, dim, window, dim, /*with_bias=*/true));
     project_ = add_child("positionwise_conv2", std::make_unique<Linear>(dim, dim));
@@ -90,7 +93,7 @@ class ConformerLayer final : public Module {
                                                                        first != nullptr ? first->attention_ : nullptr));
     attention_norm_ = add_norm("self_att");
     const Options conv_norm = settings.conv_norm.value_or(options.child_or_empty("conv_norm"));
-    conv_ = add_child("conv_block", std::make_unique<ConvBlock>(inherited.dim, settings.conv_kernel_size, conv_norm));
+    conv_ = add_child("conv_block", std::make_unique<ConvBlock>(inherited.dim, settings, conv_norm));
     conv_norm_ = add_norm("conv");
     ffn2_ = add_feed_forward("ffn2");
     ffn2_norm_ = add_norm("ffn2");

@@ -39,7 +39,8 @@ class Pad final : public Node {
     for (int64_t& length : lengths) {
       length = std::max(length + left_ + right_, min_length_);
     }
-    const LayoutPtr after = before.with_lengths(std::move(lengths));
+    const LayoutPtr after =
+        before.with_lengths(std::move(lengths), {before.times().step, before.times().start_of(-left_)});
     const at::Tensor& places =
         after->index("rows before padding", [left = left_, own = before.lengths()](const Layout& padded) {
           std::vector<int64_t> rows;
@@ -52,6 +53,10 @@ class Pad final : public Node {
         });
     const at::Tensor& x = inputs[0].values;
     return {{filled_rows(x, after->rows(), value_).index_copy_(0, places, x), after}};
+  }
+
+  std::vector<int64_t> prepended_labels() const override {
+    return value_.isIntegral(/*includeBool=*/false) ? std::vector(left_, value_.toLong()) : std::vector<int64_t>();
   }
 
  private:

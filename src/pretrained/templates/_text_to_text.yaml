@@ -5,13 +5,13 @@
   max_new_tokens: {{ most_tokens }}
 
 train:
-  class: TabSeparatedDataset
+  class: ParallelTextDataset
   only_if: "${train}"
-  path: "${train}"
+  source: "${train}"
   source_vocab: "${source_tokens}"
   target_vocab: "${target_tokens}"
   seq_ordering: random
-dev: {class: TabSeparatedDataset, only_if: "${dev}", path: "${dev}", source_vocab: "${source_tokens}", target_vocab: "${target_tokens}"}
+dev: {class: ParallelTextDataset, only_if: "${dev}", source: "${dev}", source_vocab: "${source_tokens}", target_vocab: "${target_tokens}"}
 extern_data:
   data:    {vocab: "${source_tokens}"}
   classes: {vocab: "${target_tokens}"}

@@ -12,7 +12,7 @@
 {% set generation = "" %}
 {% if has_file("generation_config.json") %}{% set generation = "generation_config.json:" %}{% endif %}
 {% set multilingual = flag(generation + "is_multilingual", vocab_size != 51864) and length(language_tokens()) > 0 %}
-{% set learning_rate = "3e-5 * min(1, 384 / " + as_text(width) + ")" %}
+{% set learning_rate = "5e-5 * min(1, 384 / " + as_text(width) + ")" %}
 {% set key_with_bias = false %}
 {% set base = "" %}
 {% if has_tensor("model.encoder.conv1.weight") %}{% set base = "model." %}{% endif %}
@@ -113,6 +113,10 @@ network:
     max_seq_len: {{ positions - 1 }} - prompt_len
     suppress: {{ labels(generation + "suppress_tokens") }}
     suppress_first: {{ labels(generation + "begin_suppress_tokens") }}
+{% if token_id("<|notimestamps|>") + 1 < vocab_size %}
+    # For subtitles, and for recordings of more than 30 seconds.
+    time_stamps: {first_label: {{ token_id("<|notimestamps|>") + 1 }}, off_label: {{ token_id("<|notimestamps|>") }} }
+{% endif %}
 
 pretrained:
   filename: {{ weights() }}

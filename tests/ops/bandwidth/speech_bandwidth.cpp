@@ -3,10 +3,12 @@
 #include "kernels/batch_norm.h"
 #include "kernels/ctc.h"
 #include "kernels/depthwise_conv.h"
+#include "kernels/transducer.h"
 #include "ops/bandwidth/bandwidth.h"
 #include "ops/batch_norm.h"
 #include "ops/conv.h"
 #include "ops/ctc.h"
+#include "ops/joint.h"
 #include "ops/transfer.h"
 
 namespace rtrain::test {
@@ -30,6 +32,19 @@ TEST_CASE("CTC, 64,000 frames x 5,001 labels", "[cuda][bandwidth]") {
   const at::Tensor logits = bench.random({frames->rows(), blank + 1}).requires_grad_();
   bench.measure({{kernels::CtcForward::kName, 2 * logits.numel()}, {kernels::CtcBackward::kName, 4 * logits.numel()}},
                 [&] { Bandwidth::backward(ops::ctc_log_likelihood({logits, frames}, targets, blank), {logits}); });
+}
+
+TEST_CASE("a transducer's joint, 20,500 pairs x 5,001 labels", "[cuda][bandwidth]") {
+  const Bandwidth bench;
+  const LayoutPtr frames = Layout::make({bench.size(500, 3)}, bench.device());
+  const int64_t labels = bench.size(40, 2), blank = bench.size(5000, 10);
+  const ops::Bands bands = ops::Bands::whole(frames, frames->with_lengths({labels}), false);
+  const ops::JointInputs sides{bench.random({frames->rows(), 8}), bench.random({labels + 1, 8}),
+                               to_device(std::vector<int64_t>(labels, 1), bench.device()), blank};
+  const at::Tensor weight = bench.random({8, blank + 1}).requires_grad_();
+  const int64_t logits = bands.pairs->rows() * (blank + 1);
+  bench.measure({{kernels::PairScoresTask::kName, 2 * logits}, {kernels::PairGradientTask::kName, 4 * logits}},
+                [&] { Bandwidth::backward(ops::joint_scores(sides, ops::Activation::tanh, weight, {}, bands), {weight}); });
 }
 
 TEST_CASE("GLU and depthwise convolution of 32 taps, 64,000 x 512", "[cuda][bandwidth]") {

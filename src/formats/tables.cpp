@@ -1,0 +1,62 @@
+#include "formats/tables.h"
+
+#include <ranges>
+
+#include "base/input_files.h"
+#include "base/located.h"
+#include "base/optional_part.h"
+#include "base/text.h"
+#include "formats/file_kind.h"
+#include "formats/line_scanner.h"
+#include "formats/random_access_file.h"
+#include "formats/text_file.h"
+
+namespace rtrain {
+namespace {
+
+const ArrowReaders& arrow_readers(const Path& file) {
+  return *static_cast<const ArrowReaders*>(
+      located([&] { return file; }, [] { return symbol_of_part("arrow", "rtrain_arrow_readers"); }));
+}
+
+void scan_tab_separated(const Path& file, const RowVisitor& visit) {
+  int64_t number = 0;
+  size_t columns = 0;
+  scan_lines(file, [&](std::string_view line, int64_t /*offset*/) {
+    ++number;
+    if (trim(line).empty()) {
+      return;
+    }
+    std::vector<std::string> fields;
+    for (const auto& field : std::views::split(without_line_end(line), '\t')) {
+      fields.emplace_back(field.begin(), field.end());
+    }
+    columns = columns == 0 ? fields.size() : columns;
+    if (fields.size() > columns) {
+      throw InputError("{}:{}: has {} columns, but the header has {}", file, number, fields.size(), columns);
+    }
+    // Editors remove the tabs before empty last columns.
+    fields.resize(columns);
+    visit(fields, number);
+  });
+}
+
+}  // namespace
+
+void scan_rows(const Path& file, const RowVisitor& visit) {
+  if ((file.extension() == ".gz" ? file.stem() : file).extension() == ".csv") {
+    arrow_readers(file).scan_csv(read_text(file), file, visit);
+  } else {
+    scan_tab_separated(file, visit);
+  }
+}
+
+std::unique_ptr<ParquetFile> ParquetFile::open(const Path& file) {
+  // It refuses anything but a regular file.
+  FileVersion::of(file);
+  refuse_other_kind(file, "a Parquet table");
+  note_input_file(file);
+  return arrow_readers(file).open_parquet(file);
+}
+
+}  // namespace rtrain
