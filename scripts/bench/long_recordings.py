@@ -49,14 +49,21 @@ def main() -> None:
             entry = {"id": "long", "audio": "long.flac", "text": " ".join(text for _, _, text in parts)}
             (folder / "long.jsonl").write_text(json.dumps(entry))
             # A word counts as right only if it lies within its own part.
-            (folder / "ref.stm").write_text("".join(f"long 1 s {start:.3f} {end:.3f} {text}\n" for start, end, text in parts))
+            (folder / "ref.stm").write_text(
+                "".join(f"long 1 s {start:.3f} {end:.3f} {text}\n" for start, end, text in parts)
+            )
             for job, sets in ("transcribing", []), ("aligning", ALIGN):
                 inputs = ["--input", folder / "long.jsonl", "--format", "ctm", "--output", folder / "hyp.ctm"]
                 run = execute(args.rtrain, "forward", args.config, *as_sets([*args.set, *sets]), *inputs)
-                scored = execute("sclite", "-r", folder / "ref.stm", "stm", "-h", folder / "hyp.ctm", "ctm", "-o", "rsum", "stdout")
+                scored = execute(
+                    "sclite", "-r", folder / "ref.stm", "stm", "-h", folder / "hyp.ctm", "ctm", "-o", "rsum", "stdout"
+                )
                 (line,) = (line for line in scored.output.splitlines() if "| Sum " in line)
                 _, words, _, _, _, _, errors = re.findall(r"\d+", line)[:7]
-                print(f"| {job} | {minutes} | {run.seconds:.1f} s | {run.megabytes} MB | {errors} of {words} words |", flush=True)
+                print(
+                    f"| {job} | {minutes} | {run.seconds:.1f} s | {run.megabytes} MB | {errors} of {words} words |",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

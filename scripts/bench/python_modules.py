@@ -37,7 +37,9 @@ class Benchmark:
     def __init__(self, rtrain: Path, folder: Path) -> None:
         self.rtrain, self.folder, self.runs = rtrain, folder, 0
         torch.manual_seed(0)
-        self.batch = [((torch.randn(250 + 20 * i, FEATURES) * 8).round() / 8, torch.randint(CLASSES, (12,))) for i in range(BATCH)]
+        self.batch = [
+            ((torch.randn(250 + 20 * i, FEATURES) * 8).round() / 8, torch.randint(CLASSES, (12,))) for i in range(BATCH)
+        ]
         data = [{"data": frames.tolist(), "classes": labels.tolist()} for frames, labels in self.batch]
         loss = {"class": "ctc", "from": "logits", "target": "classes", "use_normalized_loss": True}
         config = {"train": {"class": "StaticDataset", "data": data, "output_dim": {"classes": [CLASSES, 1]}}}
@@ -80,7 +82,9 @@ class Benchmark:
             optimizer.step()
             optimizer.zero_grad()
             times.append(time.perf_counter() - start)
-        return self.step_seconds({"logits": python_node(name, "data", arguments=arguments)}, STEPS), statistics.median(times[2:])
+        return self.step_seconds({"logits": python_node(name, "data", arguments=arguments)}, STEPS), statistics.median(
+            times[2:]
+        )
 
     def seconds_for_a_call(self, layout: str, calls: int = 200) -> float:
         """Of a function that does nothing, forward and backward, on 8 sequences of 32 frames with 31 features."""

@@ -43,7 +43,10 @@ def write_config(file: Path) -> None:
 
     rng = np.random.default_rng(0)
     data = [
-        {"data": rng.normal(size=(FRAMES, INPUTS)).round(2).tolist(), "classes": rng.integers(1, CLASSES, LABELS).tolist()}
+        {
+            "data": rng.normal(size=(FRAMES, INPUTS)).round(2).tolist(),
+            "classes": rng.integers(1, CLASSES, LABELS).tolist(),
+        }
         for _ in range(SEQUENCES)
     ]
     network = {
@@ -53,11 +56,20 @@ def write_config(file: Path) -> None:
         "joint": {"class": "joint", "from": ["acoustic", "history"], "out_dim": CLASSES},
     }
     config = {
-        "train": {"class": "StaticDataset", "data": data, "output_dim": {"classes": [CLASSES, 1]}, "repeat_epoch": STEPS},
+        "train": {
+            "class": "StaticDataset",
+            "data": data,
+            "output_dim": {"classes": [CLASSES, 1]},
+            "repeat_epoch": STEPS,
+        },
         "network": network,
         "losses": {"rnnt": {"class": "transducer", "from": "joint", "target": "classes", "blank_index": 0}},
     }
-    file.write_text(json.dumps(config | {"optimizer": "sgd", "learning_rate": 1e-5, "batch_size": SEQUENCES * FRAMES, "num_epochs": 1}))
+    file.write_text(
+        json.dumps(
+            config | {"optimizer": "sgd", "learning_rate": 1e-5, "batch_size": SEQUENCES * FRAMES, "num_epochs": 1}
+        )
+    )
 
 
 def main() -> None:

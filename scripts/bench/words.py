@@ -69,7 +69,9 @@ def write_large_model(file: Path, count: int = 200_000, ngrams: int = 10_000_000
             longer: set[str] = set()
             while len(longer) < size:
                 missing = size - len(longer)
-                longer.update(map(" ".join, zip(rng.choices(level, k=missing), rng.choices(words, k=missing), strict=True)))
+                longer.update(
+                    map(" ".join, zip(rng.choices(level, k=missing), rng.choices(words, k=missing), strict=True))
+                )
             level = list(longer)
             out.write(f"\\{n}-grams:\n" + "".join(f"-1.234567\t{ngram}\t-0.123456\n" for ngram in level))
         out.write("\\end\\\n")
@@ -79,14 +81,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rtrain", type=Path)
     parser.add_argument("recordings", type=Path, help="a folder with the manifests train.jsonl and test.jsonl")
-    parser.add_argument("dictionary", type=Path, help="a file with a word at the start of each line, such as cmudict.dict")
+    parser.add_argument(
+        "dictionary", type=Path, help="a file with a word at the start of each line, such as cmudict.dict"
+    )
     args = parser.parse_args()
     train, test = (
         [words_of(json.loads(line)["text"]) for line in (args.recordings / f"{name}.jsonl").read_text().splitlines()]
         for name in ("train", "test")
     )
     listed = (line.split()[0].upper() for line in args.dictionary.read_text().splitlines())
-    words = {word for word in [*listed, *(word for sentence in train for word in sentence)] if word.isascii() and word.isalpha()}
+    words = {
+        word
+        for word in [*listed, *(word for sentence in train for word in sentence)]
+        if word.isascii() and word.isalpha()
+    }
 
     def report(name: str, texts: list[str], seconds: float) -> None:
         rate = jiwer.wer([" ".join(sentence) for sentence in test], [" ".join(words_of(text)) for text in texts])
@@ -96,8 +104,12 @@ def main() -> None:
         folder = Path(name)
         execute(args.rtrain, "import", "facebook/wav2vec2-base-960h", "--output", folder / "model")
         sets = as_sets([f"vars.dev={args.recordings.resolve()}/test.jsonl", "outputs={data: logits}"])
-        execute(args.rtrain, "forward", folder / "model/model.yaml", *sets, "--format", "hdf", "-o", folder / "logits.hdf")
-        write_trigram(folder / "lm.arpa", [[w if w in words else "<unk>" for w in sentence] for sentence in train], words)
+        execute(
+            args.rtrain, "forward", folder / "model/model.yaml", *sets, "--format", "hdf", "-o", folder / "logits.hdf"
+        )
+        write_trigram(
+            folder / "lm.arpa", [[w if w in words else "<unk>" for w in sentence] for sentence in train], words
+        )
         (folder / "lexicon.txt").write_text("".join(f"{word} {' '.join(word)} |\n" for word in sorted(words)))
         config = folder / "search.yaml"
         config.write_text("""
@@ -114,7 +126,9 @@ num_threads: 1
             own = {"beam_size": BEAM, "beam_threshold": THRESHOLD, "words": options} if options else {}
             sets = [f"network.best.{key}={json.dumps(value)}" for key, value in own.items()]
             once = execute(args.rtrain, "forward", config, *as_sets(sets))
-            often = execute(args.rtrain, "forward", config, *as_sets([*sets, f"dev.files={[str(folder / 'logits.hdf')] * 11}"]))
+            often = execute(
+                args.rtrain, "forward", config, *as_sets([*sets, f"dev.files={[str(folder / 'logits.hdf')] * 11}"])
+            )
             report(title, once.output.splitlines(), (often.seconds - once.seconds) / 10)
 
         print("| search | WER | time on one core |\n| --- | --- | --- |")
@@ -123,13 +137,30 @@ num_threads: 1
         search("over words", options)
         search("the same with unknown_score: -5", options | {"unknown_score": -5})
 
-        lines = execute(args.rtrain, "dump-dataset", config, "--dataset", "dev", "--format", "jsonl", "--set", "dev.seq_ordering=default")
+        lines = execute(
+            args.rtrain,
+            "dump-dataset",
+            config,
+            "--dataset",
+            "dev",
+            "--format",
+            "jsonl",
+            "--set",
+            "dev.seq_ordering=default",
+        )
         all_scores = [torch.tensor(json.loads(line)["data"]).log_softmax(1)[None] for line in lines.output.splitlines()]
         ids = json.loads((folder / "model/vocab.json").read_text())
         # Its language model's scores are to the base 10.
         decoder = ctc_decoder(
-            str(folder / "lexicon.txt"), sorted(ids, key=ids.get), str(folder / "lm.arpa"), beam_size=BEAM, beam_threshold=THRESHOLD,
-            lm_weight=LM_WEIGHT * math.log(10), word_score=WORD_SCORE, log_add=True, blank_token="<pad>",
+            str(folder / "lexicon.txt"),
+            sorted(ids, key=ids.get),
+            str(folder / "lm.arpa"),
+            beam_size=BEAM,
+            beam_threshold=THRESHOLD,
+            lm_weight=LM_WEIGHT * math.log(10),
+            word_score=WORD_SCORE,
+            log_add=True,
+            blank_token="<pad>",
         )
         start = time.perf_counter()
         texts = [" ".join(decoder(scores)[0][0].words) for scores in all_scores]

@@ -33,10 +33,16 @@ class I6Encoder(torch.nn.Module):
         attention = parts.ConformerMHSAV1Config(size, 4, dropout, dropout)
         if branches_too:
             gating = branches.ConvolutionalGatingMLPV1Config(size, 4 * size, 31, dropout)
-            block = e_branchformer.EbranchformerBlockV1Config(feed_forward, attention, gating, branches.MergerV1Config(size, 31, dropout))
-            self.encoder = e_branchformer.EbranchformerEncoderV1(e_branchformer.EbranchformerEncoderV1Config(layers, front, block))
+            block = e_branchformer.EbranchformerBlockV1Config(
+                feed_forward, attention, gating, branches.MergerV1Config(size, 31, dropout)
+            )
+            self.encoder = e_branchformer.EbranchformerEncoderV1(
+                e_branchformer.EbranchformerEncoderV1Config(layers, front, block)
+            )
         else:
-            convolution = parts.ConformerConvolutionV1Config(size, 31, dropout, torch.nn.SiLU(), torch.nn.BatchNorm1d(size))
+            convolution = parts.ConformerConvolutionV1Config(
+                size, 31, dropout, torch.nn.SiLU(), torch.nn.BatchNorm1d(size)
+            )
             block = conformer.ConformerBlockV1Config(feed_forward, attention, convolution)
             self.encoder = conformer.ConformerEncoderV1(conformer.ConformerEncoderV1Config(layers, front, block))
         self.output = torch.nn.Linear(size, classes)

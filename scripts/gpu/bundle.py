@@ -20,9 +20,7 @@ PACKAGES = "catch2 cli11 cpptrace fmt hdf5 indicators libsentencepiece libsndfil
 PACKAGES += "soxr utfcpp yaml-cpp zlib zstd cpr inja libcurl libutf8proc nlohmann_json pcre2 eigen pugixml"
 WANTED = re.compile(r"include/|(lib|share)/cmake/|lib/[^/]*\.so")
 # CMake finds HDF5 and zstd without their own packages, which insist on tools. OpenMP must be the one of PyTorch.
-UNWANTED = re.compile(
-    r"lib/cmake/(hdf5|zstd)/|lib/lib(hdf5_|pcre2-(16|32|posix)|soxr-lsr|gomp|omp)|.*\.py$"
-)
+UNWANTED = re.compile(r"lib/cmake/(hdf5|zstd)/|lib/lib(hdf5_|pcre2-(16|32|posix)|soxr-lsr|gomp|omp)|.*\.py$")
 PYTEST = ["pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "pygments"]
 
 

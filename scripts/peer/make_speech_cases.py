@@ -81,7 +81,7 @@ def sclite_cases() -> list[Case]:
 
 
 def translation_case(count: int) -> Case:
-    parts = [*"the cat sat 3 14 é 中 don't &amp; <skipped>".split(), *".,-()\"/", *[" "] * 12]
+    parts = [*"the cat sat 3 14 é 中 don't &amp; <skipped>".split(), *'.,-()"/', *[" "] * 12]
     references = ["".join(random.choices(parts, k=random.randint(1, 30))) for _ in range(count)]
     hypotheses = ["".join(c for c in text if random.random() < 0.93) for text in references]
     bleu, chrf = (score(hypotheses, [references]).score for score in (sacrebleu.corpus_bleu, sacrebleu.corpus_chrf))
@@ -119,7 +119,9 @@ def main() -> None:
     torch.manual_seed(0)
     cases = {
         "transducer": [transducer_case([7, 1, 4], [3, 2, 0], 0), transducer_case([3, 20], [9, 6], 5)],
-        "alignments": [alignment_case(frames, labels, blank) for frames, labels in [(1, 1), (9, 4), (60, 17)] for blank in (0, 3)],
+        "alignments": [
+            alignment_case(frames, labels, blank) for frames, labels in [(1, 1), (9, 4), (60, 17)] for blank in (0, 3)
+        ],
         "sclite": sclite_cases(),
         "translation": [translation_case(count) for count in (1, 3, 60)],
     }

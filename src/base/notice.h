@@ -11,7 +11,7 @@
 // Safe across threads.
 namespace rtrain {
 
-// The IDs that a config can name. docs/config.md explains them.
+// The IDs that a config can name. docs/reference/config.md explains them.
 std::vector<std::string> warning_ids();
 void silence_warning(std::string_view id);
 

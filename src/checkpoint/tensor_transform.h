@@ -12,7 +12,7 @@
 namespace rtrain {
 
 // How to make one tensor from those in a file: take one by name, or split or join the results of other transforms, and
-// then transpose. docs/checkpoints.md has the config's form.
+// then transpose. docs/reference/checkpoints.md has the config's form.
 struct TensorTransform {
   enum class Kind { take, zeros, split, join };
 

@@ -51,6 +51,7 @@ void add_check_command(Command program) {
   const Command command =
       add_config_command(program, "check", "Build everything without training, and print the graph", arguments->config);
   command.add_flag("--data", arguments->reads_data, "Also read every sequence, and list those that have a problem");
+  command.show_example("rtrain check asr.yaml --data");
   command.on_run([arguments] { run_check(*arguments); });
 }
 

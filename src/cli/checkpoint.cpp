@@ -44,11 +44,13 @@ void add_model_key(Command command, std::string& key) {
 void add_checkpoint_command(Command program) {
   const auto arguments = std::make_shared<CheckpointArguments>();
   const Command tools = program.add_command("checkpoint", "Inspect, average or export checkpoints");
+  tools.show_example("rtrain checkpoint inspect runs/asr/epoch.007.pt");
 
   const Command inspect =
       tools.add_command("inspect", "List the tensors with shapes, statistics and non-finite values");
   inspect.add("FILE", arguments->file, "A model or optimizer file").required();
   add_format(inspect, arguments->format, {"text", "json"});
+  inspect.show_example("rtrain checkpoint inspect runs/asr/epoch.007.pt");
   inspect.on_run([arguments] { inspect_checkpoint(arguments->file, arguments->format == "json"); });
 
   const Command average = tools.add_command("average", "Write the mean of several models");
@@ -58,12 +60,14 @@ void add_checkpoint_command(Command program) {
   add_model_key(average, arguments->key);
   add_assignments(average, arguments->assignments);
   add_output(average, arguments->output, "The new model file").required();
+  average.show_example("rtrain checkpoint average asr.yaml --best 4 --output mean.pt");
   average.on_run([arguments] { average_checkpoints(files_to_average(*arguments), arguments->output, arguments->key); });
 
   const Command convert = tools.add_command("export", "Write a model as safetensors");
   convert.add("FILE", arguments->file, "A model file").required();
   add_model_key(convert, arguments->key);
   add_output(convert, arguments->output, "The new file").required();
+  convert.show_example("rtrain checkpoint export runs/asr/epoch.007.pt --output model.safetensors");
   convert.on_run([arguments] { export_checkpoint(arguments->file, arguments->output, arguments->key); });
 }
 

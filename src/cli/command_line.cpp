@@ -45,6 +45,37 @@ void Command::add_flag(const std::string& name, bool& value, const std::string& 
   app_->add_flag(name, value, help);
 }
 
+void Command::show_example(const std::string& line) const { app_->footer("Example:\n" + line); }
+
+std::map<std::string, std::vector<std::string>> Command::completions() const {
+  std::string own = app_->get_name();
+  for (const CLI::App* parent = app_->get_parent(); parent != nullptr; parent = parent->get_parent()) {
+    own.insert(0, parent->get_name() + " ");
+  }
+  std::map<std::string, std::vector<std::string>> words;
+  for (CLI::App* command : app_->get_subcommands([](CLI::App* /*any*/) { return true; })) {
+    words[own].push_back(command->get_name());
+    words.merge(Command(command).completions());
+  }
+  for (const CLI::Option* option : app_->get_options()) {
+    // The help shows the choices of an option as {a,b}.
+    const std::string type = option->get_type_name();
+    const std::vector<std::string> choices =
+        type.ends_with('}') ? CLI::detail::split(type.substr(0, type.size() - 1).substr(type.find('{') + 1), ',')
+                            : std::vector<std::string>();
+    if (option->get_positional()) {
+      words[own].insert(words[own].end(), choices.begin(), choices.end());
+    }
+    for (const std::string& name : option->get_lnames()) {
+      words[own].push_back("--" + name);
+      if (!choices.empty()) {
+        words[own + " " + words[own].back()] = choices;
+      }
+    }
+  }
+  return words;
+}
+
 void Command::on_run(std::function<void()> action) const { app_->callback(std::move(action)); }
 
 int run_command_line(int argc, char** argv, const std::function<void(Command program)>& add_commands) {

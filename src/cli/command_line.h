@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -46,6 +47,10 @@ class Command {
   template <typename T>
   Argument add(const std::string& names, T& value, const std::string& help) const;
   void add_flag(const std::string& name, bool& value, const std::string& help) const;
+  // A whole command line, for the end of the help.
+  void show_example(const std::string& line) const;
+  // The words that may follow "rtrain", "rtrain eval", "rtrain eval --format" and so on.
+  std::map<std::string, std::vector<std::string>> completions() const;
   // What the command does. The function is kept for as long as the parser, so it can own the values.
   void on_run(std::function<void()> action) const;
 

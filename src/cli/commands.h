@@ -20,5 +20,6 @@ void add_export_command(Command program);
 void add_report_command(Command program);
 void add_schema_command(Command program);
 void add_new_plugin_command(Command program);
+void add_completion_command(Command program);
 
 }  // namespace rtrain::cli

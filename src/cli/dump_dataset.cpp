@@ -45,6 +45,7 @@ void add_dump_dataset_command(Command program) {
   command.add("--limit", request.limit, "Stop after this many").shown_as("N").at_least(0);
   add_output(command, request.output, "In place of standard output; gzipped if it ends in .gz");
   add_format(command, request.format, {"text", "jsonl", "text_dict", "hdf"});
+  command.show_example("rtrain dump-dataset asr.yaml --dataset dev --limit 3");
   command.on_run([arguments] { run_dump_dataset(*arguments); });
 }
 

@@ -90,6 +90,7 @@ void add_eval_command(Command program) {
   add_format(command, arguments->format, {"text", "json"});
   command.add("--errors", arguments->errors, "Also write an analysis of the word errors; HTML if it ends in .html")
       .shown_as("FILE");
+  command.show_example("rtrain eval asr.yaml --epoch best --errors errors.html");
   command.on_run([arguments] { run_eval(*arguments); });
 }
 

@@ -16,6 +16,7 @@ void add_export_command(Command program) {
       add_config_command(program, "export", "Write a model as a folder that can be moved", arguments->config);
   add_checkpoint_choice(command, arguments->checkpoint);
   add_output(command, arguments->output, "The new folder").shown_as("FOLDER").required();
+  command.show_example("rtrain export asr.yaml --epoch best --output my-model");
   command.on_run([arguments] {
     Experiment experiment(arguments->config, std::nullopt);
     reject_unknown_keys(experiment);

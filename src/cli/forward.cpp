@@ -97,6 +97,7 @@ void add_forward_command(Command program) {
   command.add("--frame-rate", arguments->writing.frame_rate, "For time marks of features: their frames in a second")
       .shown_as("N")
       .at_least(1);
+  command.show_example("rtrain forward asr.yaml --input talk.wav --format srt --output talk.srt");
   command.on_run([arguments] { run_forward(*arguments); });
 }
 

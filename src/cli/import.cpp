@@ -18,6 +18,7 @@ void add_import_command(Command program) {
       .required();
   command.add("--revision", arguments->revision, "The hub's branch, tag or commit [main]").shown_as("NAME");
   add_output(command, arguments->output, "The new folder").shown_as("FOLDER").required();
+  command.show_example("rtrain import openai/whisper-tiny --output tiny");
   command.on_run([arguments] { import_model(arguments->model, arguments->revision, arguments->output); });
 }
 

@@ -28,6 +28,7 @@ void add_commands(Command program) {
   add_report_command(program);
   add_schema_command(program);
   add_new_plugin_command(program);
+  add_completion_command(program);
 }
 
 int fail(const std::string& message, int status) {

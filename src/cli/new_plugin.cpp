@@ -42,6 +42,7 @@ void add_new_plugin_command(Command program) {
   const Command command =
       program.add_command("new-plugin", "Write a CMake project with a node of your own, and its test");
   command.add("FOLDER", *folder, "A new folder, whose name the library gets").required();
+  command.show_example("rtrain new-plugin my-node");
   command.on_run([folder] { write_plugin_project(*folder); });
 }
 

@@ -42,6 +42,7 @@ void add_prior_command(Command program) {
   add_checkpoint_choice(command, arguments->checkpoint);
   add_dataset(command, arguments->dataset);
   add_output(command, arguments->output);
+  command.show_example("rtrain prior asr.yaml --node logits --output prior.txt");
   command.on_run([arguments] { run_prior(*arguments); });
 }
 

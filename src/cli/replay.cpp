@@ -46,6 +46,7 @@ void add_replay_command(Command program) {
   command.add("CRASH_FOLDER", arguments->folder, "The folder of the report").required();
   command.add("--findings", arguments->findings, "Write what was found to this file, as JSON").shown_as("FILE");
   command.add_flag("--allow-code", arguments->allows_code, "Run the plug-ins and Python modules that its config names");
+  command.show_example("rtrain replay runs/asr/crash/epoch-001-step-2");
   command.on_run([arguments] { run_replay(*arguments); });
 }
 

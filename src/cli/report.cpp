@@ -50,6 +50,7 @@ void add_report_command(Command program) {
   command.add("CONFIG", arguments->configs, "The runs' YAML files or folders").required();
   add_assignments(command, arguments->assignments);
   add_output(command, arguments->output);
+  command.show_example("rtrain report runs/small runs/large --output report.html");
   command.on_run([arguments] { run_report(*arguments); });
 }
 

@@ -58,6 +58,7 @@ void add_train_command(Command program) {
       add_config_command(program, "train", "Train, or go on from the latest save", arguments->config);
   command.add("--nproc", arguments->processes, "Start this many ranks on this host").shown_as("N").between(1, 1024);
   command.add_flag("--profile", arguments->profile, "Print time and memory by node, and write a Chrome trace");
+  command.show_example("rtrain train asr.yaml --set learning_rate=5e-4 --set model=runs/slow/epoch");
   command.on_run([arguments] { run_train(*arguments); });
 }
 

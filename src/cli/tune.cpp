@@ -51,6 +51,7 @@ void add_tune_command(Command program) {
   command.add("--rounds", request.rounds, "Run a beam search at most this often [6]").shown_as("N").between(2, 1000);
   add_checkpoint_choice(command, request.checkpoint);
   add_dataset(command, request.dataset);
+  command.show_example("rtrain tune asr.yaml --metric wer");
   command.on_run([arguments] { run_tune(*arguments); });
 }
 

@@ -90,6 +90,7 @@ void add_vocab_command(Command program) {
   command.add("--size", request.size, "The most labels").shown_as("N").at_least(4);
   command.add("--min-count", request.least_count, "Leave out rarer words or characters [1]").shown_as("N").at_least(1);
   add_output(command, arguments->output, "The file to write").required();
+  command.show_example("rtrain vocab asr.yaml --type unigram --size 500 --output pieces.model");
   command.on_run([arguments] { run_vocab(*arguments); });
 }
 

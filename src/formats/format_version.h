@@ -8,7 +8,8 @@
 
 namespace rtrain {
 
-// The version of checkpoints, saves inside an epoch, config.json and crash reports. docs/checkpoints.md describes them.
+// The version of checkpoints, saves inside an epoch, config.json and crash reports. docs/reference/checkpoints.md
+// describes them.
 constexpr int64_t kFormatVersion = 1;
 
 // Refuses what a later release wrote. RETURNN's files have no version. It throws an Error, since after an InputError

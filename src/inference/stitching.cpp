@@ -25,7 +25,8 @@ void Stitching::add(Hypothesis hypothesis, int64_t frames, bool is_last) {
                       : output_.has_segments() ? cut_after_segment(pieces, frames)
                                                : cut_in_pause(pieces, frames);
   if (output_.target_key()) {
-    append(hypothesis, settled, std::ranges::lower_bound(hypothesis.spans, cut, {}, &LabelSpan::begin) - hypothesis.spans.begin());
+    append(hypothesis, settled,
+           std::ranges::lower_bound(hypothesis.spans, cut, {}, &LabelSpan::begin) - hypothesis.spans.begin());
   } else {
     for (const Piece& piece : pieces) {
       append_word(hypothesis, piece);

@@ -1,6 +1,6 @@
 #pragma once
 
-// What every plug-in includes. docs/own-code.md says what in these headers later releases keep.
+// What every plug-in includes. docs/guides/own-code.md says what in these headers later releases keep.
 //
 //   Registry, Options, Setting     add classes, and read their options
 //   Error, InputError              fail the run with the exit status 1 or 2

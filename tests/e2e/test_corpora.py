@@ -134,7 +134,7 @@ def test_every_warning_is_listed_and_explained():
     listed = set(re.findall(r'"(\w+)",', (ROOT / "src/base/notice.cpp").read_text()))
     source = "".join(file.read_text() for file in (ROOT / "src").rglob("*.cpp"))
     assert set(re.findall(r'warn_(?:once|first_time|few_times)\(\s*"(\w+)"', source)) <= listed
-    table = (ROOT / "docs/config.md").read_text().split("## Warnings")[1].split("\n## ")[0]
+    table = (ROOT / "docs/reference/config.md").read_text().split("## Warnings")[1].split("\n## ")[0]
     assert set(re.findall(r"^\| `(\w+)` \|", table, re.MULTILINE)) == listed
 
 

@@ -18,7 +18,9 @@ SEGMENTS = [
     ("second", "left", 0.25, 0.5, "a <b> & c"),
     ("third", "right", 0.0625, 0.25, "the end"),
 ]
-needs_arrow = pytest.mark.skipif(not (Path(RTRAIN).parent / "parts/librtrain_arrow.so").exists(), reason="no Arrow part")
+needs_arrow = pytest.mark.skipif(
+    not (Path(RTRAIN).parent / "parts/librtrain_arrow.so").exists(), reason="no Arrow part"
+)
 
 
 def samples_of(project, recording, start=0.0, end=0.5):
@@ -44,7 +46,11 @@ def corpus(project):
         csv.writer(file).writerows([("id", "audio", "offset", "duration", "text"), rows[0], (), *rows[1:]])
 
     def recording_element(name):
-        segments = (f'<segment name="{n}" start="{s}" end="{e}"><orth>\n {escape(t)} </orth></segment>\n' for n, r, s, e, t in SEGMENTS if r == name)
+        segments = (
+            f'<segment name="{n}" start="{s}" end="{e}"><orth>\n {escape(t)} </orth></segment>\n'
+            for n, r, s, e, t in SEGMENTS
+            if r == name
+        )
         return f'<recording name="{name}" audio="{name}.wav">\n{"".join(segments)}</recording>'
 
     head = '<?xml version="1.0" encoding="ISO-8859-1"?>\n<corpus name="c">'
@@ -61,7 +67,9 @@ def dump(project, dataset, *args, status=0):
 
 
 def dump_audio(project, dataset, audio="", **options):
-    return dump(project, f"{dataset}, audio: {{peak_normalization: false, {audio}}}, targets: Utf8ByteTargets", **options)
+    return dump(
+        project, f"{dataset}, audio: {{peak_normalization: false, {audio}}}, targets: Utf8ByteTargets", **options
+    )
 
 
 NAMES = [name for name, *_ in SEGMENTS]
@@ -97,15 +105,22 @@ def texts_of(entries, key):
 
 def test_texts_come_from_bliss_from_two_files_and_from_tabs(corpus):
     texts = [text for *_, text in SEGMENTS]
-    assert texts_of(dump(corpus, "class: LmDataset, corpus_file: bliss.xml.gz, orth_vocab: Utf8ByteTargets"), "data") == texts
-    assert texts_of(dump_audio(corpus, "class: LhotseDataset, path: whole.jsonl.gz"), "classes")[0] == " ".join(texts[:2])
+    assert (
+        texts_of(dump(corpus, "class: LmDataset, corpus_file: bliss.xml.gz, orth_vocab: Utf8ByteTargets"), "data")
+        == texts
+    )
+    assert texts_of(dump_audio(corpus, "class: LhotseDataset, path: whole.jsonl.gz"), "classes")[0] == " ".join(
+        texts[:2]
+    )
     corpus.write("en", "\r\n".join(texts))
     corpus.write("de", "\n".join(NAMES) + "\n")
     corpus.write("both", "\n\n".join(f"{text}\t{name}" for text, name in zip(texts, NAMES, strict=True)))
     for files in "source: en, target: de", "source: both":
         found = dump(corpus, f"class: ParallelTextDataset, {files}, vocab: Utf8ByteTargets")
         assert (texts_of(found, "data"), texts_of(found, "classes")) == (texts, NAMES)
-    assert "must pair up" in dump(corpus, "class: ParallelTextDataset, source: en, target: both, vocab: Utf8ByteTargets", status=2)
+    assert "must pair up" in dump(
+        corpus, "class: ParallelTextDataset, source: en, target: both, vocab: Utf8ByteTargets", status=2
+    )
 
 
 @needs_arrow
@@ -113,7 +128,9 @@ def test_parquet_has_text_columns_and_names_what_is_missing(corpus):
     columns = "data: {column: translation.en, vocab: Utf8ByteTargets}, classes: {column: translation.de, vocab: Utf8ByteTargets}"
     found = dump(corpus, f"class: ParquetDataset, path: [hub.parquet, hub.parquet], columns: {{{columns}}}")
     assert texts_of(found, "classes") == NAMES * 2
-    assert "has no column 'words', only id" in dump_audio(corpus, "class: ParquetDataset, path: hub.parquet, text_key: words", status=2)
+    assert "has no column 'words', only id" in dump_audio(
+        corpus, "class: ParquetDataset, path: hub.parquet, text_key: words", status=2
+    )
     (corpus / "cut.parquet").write_bytes((corpus / "hub.parquet").read_bytes()[:-99])
     assert "cut.parquet: " in dump_audio(corpus, "class: ParquetDataset, path: cut.parquet", status=2)
 
@@ -128,22 +145,71 @@ PIPED = {**CUT["recording"], "sources": [{"type": "command", "channels": [0], "s
     [
         ("kaldi/wav.scp", "left left.wav\nright touch ran |", KALDI, "wav.scp:2: this is a command"),
         ("kaldi/wav.scp", "left left.wav", KALDI, "segments:3: the recording 'right' is not in"),
-        ("kaldi/segments", "\nfirst left 0.25 2", KALDI, "segments:2: the segment from 0.25 s to 2.000 s lies beyond the end"),
+        (
+            "kaldi/segments",
+            "\nfirst left 0.25 2",
+            KALDI,
+            "segments:2: the segment from 0.25 s to 2.000 s lies beyond the end",
+        ),
         ("kaldi/segments", "first left 0.3 0.2", KALDI, "segments:1: a segment cannot run from"),
         ("kaldi/segments", "first left 0 -1", KALDI, "text:2: 'second' is not in"),
         ("kaldi/text", "first a\nfirst b", KALDI, "text:2: 'first' already stands in line 1"),
-        ("x", json.dumps({**CUT, "recording": PIPED}), "class: LhotseDataset, path: x", "x:1: the recording's source is of the type command"),
-        ("x", json.dumps({**CUT, "type": "MixedCut"}), "class: LhotseDataset, path: x", "x:1: only cuts of the type MonoCut"),
-        ("x", json.dumps({**CUT, "duration": 0.01}), "class: LhotseDataset, path: x", "x:1: the supervision 'first' reaches beyond"),
+        (
+            "x",
+            json.dumps({**CUT, "recording": PIPED}),
+            "class: LhotseDataset, path: x",
+            "x:1: the recording's source is of the type command",
+        ),
+        (
+            "x",
+            json.dumps({**CUT, "type": "MixedCut"}),
+            "class: LhotseDataset, path: x",
+            "x:1: only cuts of the type MonoCut",
+        ),
+        (
+            "x",
+            json.dumps({**CUT, "duration": 0.01}),
+            "class: LhotseDataset, path: x",
+            "x:1: the supervision 'first' reaches beyond",
+        ),
         ("x", '<corpus name="c">\n<recording>\n</corpus>', "class: BlissDataset, path: x", "x:3: this is no valid XML"),
         ("x", '<corpus name="c"><include file="x"/></corpus>', "class: BlissDataset, path: x", "include itself"),
-        ("x", '<corpus>\n<recording audio="left.wav">\n<segment start="7"><orth/></segment></recording></corpus>', "class: BlissDataset, path: x", "x:3: the segment from 7 s on"),
+        (
+            "x",
+            '<corpus>\n<recording audio="left.wav">\n<segment start="7"><orth/></segment></recording></corpus>',
+            "class: BlissDataset, path: x",
+            "x:3: the segment from 7 s on",
+        ),
         ("x.tsv", "path\tsentence\n\ngone.wav\ta", "class: ManifestDataset, path: x.tsv", "x.tsv:3: there is no file"),
         ("plain/extra.wav", "", "class: ManifestDataset, path: plain", "extra.wav: has no transcript"),
-        pytest.param("x.csv", 'audio,text\nleft.wav,"a\nb"\n\ngone.wav,c', "class: ManifestDataset, path: x.csv", "x.csv:5: there is no file", marks=needs_arrow),
-        pytest.param("x.csv", "audio,text\nleft.wav,a, b\n", "class: ManifestDataset, path: x.csv", "x.csv:2: has 3 columns", marks=needs_arrow),
-        pytest.param("x.csv", 'audio,text\nleft.wav,"a\nright.wav,b\n', "class: ManifestDataset, path: x.csv", "x.csv:2: a quote is never closed", marks=needs_arrow),
-        pytest.param("x.csv", "audio;text\nleft.wav;a\n", "class: ManifestDataset, path: x.csv", "needs commas", marks=needs_arrow),
+        pytest.param(
+            "x.csv",
+            'audio,text\nleft.wav,"a\nb"\n\ngone.wav,c',
+            "class: ManifestDataset, path: x.csv",
+            "x.csv:5: there is no file",
+            marks=needs_arrow,
+        ),
+        pytest.param(
+            "x.csv",
+            "audio,text\nleft.wav,a, b\n",
+            "class: ManifestDataset, path: x.csv",
+            "x.csv:2: has 3 columns",
+            marks=needs_arrow,
+        ),
+        pytest.param(
+            "x.csv",
+            'audio,text\nleft.wav,"a\nright.wav,b\n',
+            "class: ManifestDataset, path: x.csv",
+            "x.csv:2: a quote is never closed",
+            marks=needs_arrow,
+        ),
+        pytest.param(
+            "x.csv",
+            "audio;text\nleft.wav;a\n",
+            "class: ManifestDataset, path: x.csv",
+            "needs commas",
+            marks=needs_arrow,
+        ),
     ],
 )
 def test_a_fault_is_named_with_its_file_and_line(corpus, file, content, dataset, message):
@@ -155,7 +221,9 @@ def test_a_fault_is_named_with_its_file_and_line(corpus, file, content, dataset,
 def test_a_channel_is_picked_by_the_entry_or_by_the_config(corpus):
     left, right = samples_of(corpus, "left"), samples_of(corpus, "right")
     soundfile.write(corpus / "both.wav", np.stack([left, right], 1), RATE, "FLOAT")
-    corpus.write("x.jsonl", '{"audio": "both.wav", "text": "", "channel": 0, "id": 1}\n{"audio": "both.wav", "text": ""}')
+    corpus.write(
+        "x.jsonl", '{"audio": "both.wav", "text": "", "channel": 0, "id": 1}\n{"audio": "both.wav", "text": ""}'
+    )
     found = dump_audio(corpus, "class: ManifestDataset, path: x.jsonl", "channel: 1")
     np.testing.assert_array_equal([np.float32(entry["data"]).ravel() for entry in found], [left, right])
     assert "has no channel 2" in dump_audio(corpus, "class: ManifestDataset, path: x.jsonl", "channel: 2", status=2)

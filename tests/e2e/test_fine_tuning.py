@@ -217,7 +217,7 @@ def test_an_export_says_where_transformers_would_build_another_model(project):
 def test_an_imported_language_model_rescores_lists(project):
     import_model(project, "gpt2")
     project.write("lists.py", '{"a": [(0.0, "the dog ate, then slept."), (0.0, "a cat")]}')
-    guide = (ROOT / "docs/fine-tuning.md").read_text()
+    guide = (ROOT / "docs/guides/fine-tuning.md").read_text()
     project.write(
         "rescore.yaml", guide.split("```yaml\n# rescore.yaml\n")[1].split("```")[0].replace("gpt2/", "imported/")
     )

@@ -43,16 +43,29 @@ def test_a_student_learns_from_a_frozen_teacher(project):
 
 def losses_of(project, status=0, target=(0.25, 0.75, 0.0), **losses):
     data = [{"data": [[0.0, math.log(2), math.log(5)]] * 2, "wanted": [list(target)] * 2}]
-    project.write("config.yaml", json.dumps({"dev": {"class": "StaticDataset", "data": data}, "losses": losses, "batch_size": 9,
-                                             "network": {"same": {"class": "identity", "from": "data"}}}))
+    project.write(
+        "config.yaml",
+        json.dumps(
+            {
+                "dev": {"class": "StaticDataset", "data": data},
+                "losses": losses,
+                "batch_size": 9,
+                "network": {"same": {"class": "identity", "from": "data"}},
+            }
+        ),
+    )
     result = project.run("eval", "config.yaml", "--format", "json", status=status)
     return result.stderr if status else json.loads(result.stdout)["losses"]
 
 
 def test_the_losses_have_their_textbook_values(project):
     pair = {"from": "data", "target": "wanted"}
-    found = losses_of(project, ce={"class": "cross_entropy", **pair}, kl={"class": "kl_divergence", **pair, "train_target": True},
-                      value={"class": "value", "from": "data"})
+    found = losses_of(
+        project,
+        ce={"class": "cross_entropy", **pair},
+        kl={"class": "kl_divergence", **pair, "train_target": True},
+        value={"class": "value", "from": "data"},
+    )
     cross_entropy = -0.25 * math.log(1 / 8) - 0.75 * math.log(2 / 8)
     entropy = -0.25 * math.log(0.25) - 0.75 * math.log(0.75)
     assert found == pytest.approx({"ce": cross_entropy, "kl": cross_entropy - entropy, "value": math.log(10)})

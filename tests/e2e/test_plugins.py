@@ -125,7 +125,9 @@ def installed(tmp_path_factory):
         assert f"-DCMAKE_PREFIX_PATH={folder}/prefix" in project.run("new-plugin", "my-node/").stderr
         project.write("my-node/every_kind.cpp", EVERY_KIND)
         with (folder / "my-node/CMakeLists.txt").open("a") as file:
-            file.write("add_library(every_kind MODULE every_kind.cpp)\ntarget_link_libraries(every_kind rtrain::plugin)\n")
+            file.write(
+                "add_library(every_kind MODULE every_kind.cpp)\ntarget_link_libraries(every_kind rtrain::plugin)\n"
+            )
         call(folder / "my-node", "cmake", "-B", "build", f"-DCMAKE_PREFIX_PATH={folder}/prefix")
         call(folder / "my-node", "cmake", "--build", "build")
         project.write("config.yaml", USES_EVERY_KIND)

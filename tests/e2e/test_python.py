@@ -174,7 +174,11 @@ def test_an_interrupt_still_saves_and_stops(mine):
 
 def test_a_function_may_change_the_lengths_or_drop_the_time_axis(mine):
     mine.train("num_epochs=1")
-    sets = [node("halve", "stride: 2, trial_length: 40"), node("total").replace("mine=", "total="), "outputs={x: lstm, y: mine, z: total}"]
+    sets = [
+        node("halve", "stride: 2, trial_length: 40"),
+        node("total").replace("mine=", "total="),
+        "outputs={x: lstm, y: mine, z: total}",
+    ]
     for line in map(json.loads, mine.run("forward", "config.yaml", sets=sets).stdout.splitlines()):
         assert line["y"] == line["x"][::2]
         assert line["z"] == pytest.approx([sum(column) for column in zip(*line["x"], strict=True)], abs=1e-5)
@@ -204,7 +208,9 @@ def test_a_function_maps_the_sequences_of_a_dataset(mine):
     mapped = f"train={{class: PostprocessingDataset, {member}, map_seq: 'mine.py:reverse', arguments: {{most: 99}}, map_outputs: {outputs}}}"
 
     def dump(*sets, epoch=1, status=0):
-        result = mine.run("dump-dataset", "config.yaml", "--format", "jsonl", "--epoch", epoch, sets=sets, status=status)
+        result = mine.run(
+            "dump-dataset", "config.yaml", "--format", "jsonl", "--epoch", epoch, sets=sets, status=status
+        )
         return result.stderr if status else list(map(json.loads, result.stdout.splitlines()))
 
     found = dump(mapped)
@@ -214,4 +220,6 @@ def test_a_function_maps_the_sequences_of_a_dataset(mine):
     assert len({entry["draw"] for entry in found}) > 20
     assert dump(mapped, "loader_threads=3") == found != dump(mapped, epoch=2)
     mine.train(mapped, FOCAL, "loader_threads=2")
-    assert "sequence 'line-0': TypeError" in dump(f"train={{class: PostprocessingDataset, {member}, map_seq: 'mine.py:refuse'}}", status=2)
+    assert "sequence 'line-0': TypeError" in dump(
+        f"train={{class: PostprocessingDataset, {member}, map_seq: 'mine.py:refuse'}}", status=2
+    )

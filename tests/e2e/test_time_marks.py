@@ -83,7 +83,10 @@ def check_ctm(text, marks, tag, offset=0.0):
         ["network.best.synchronous=label"],
         ["network.best.words={lexicon: words.txt, unknown_score: -1}"],
         ["network.aligned.target=best", ALIGN],
-        ["network.again={class: rerank, from: best, weights: {best.score: 1}, vocab_of: classes}", "outputs.words=again"],
+        [
+            "network.again={class: rerank, from: best, weights: {best.score: 1}, vocab_of: classes}",
+            "outputs.words=again",
+        ],
     ],
 )
 def test_every_ctc_search_gives_words_their_times(tones, sets):
@@ -95,7 +98,10 @@ def test_every_ctc_search_gives_words_their_times(tones, sets):
 def test_a_segment_has_the_name_and_the_times_of_its_recording(tones):
     marks = speak(tones, "talk.wav", ["ab", "b", "aab", "a"])
     cut = marks[2][1] - 0.2
-    entries = [{"id": "late", "offset": cut, "text": "aab a"}, {"id": "early", "offset": 0, "duration": cut, "text": "ab b"}]
+    entries = [
+        {"id": "late", "offset": cut, "text": "aab a"},
+        {"id": "early", "offset": 0, "duration": cut, "text": "ab b"},
+    ]
     tones.write("all.jsonl", "".join(json.dumps({"audio": "talk.wav", **entry}) + "\n" for entry in entries))
     for sets in [DEV], [DEV, ALIGN]:
         check_ctm(forward(tones, "--format", "ctm", sets=sets).stdout, marks, "talk.wav")
@@ -123,10 +129,18 @@ def test_an_alignment_is_a_target_for_another_loss(tones):
 
 def test_features_need_their_frame_rate(project):
     rows = [[9 * (label == best) for label in range(3)] for best in (2, 0, 0, 2, 1)]
-    project.write("config.yaml", json.dumps({
-        "dev": {"class": "StaticDataset", "data": [{"data": [[float(x) for x in row] for row in rows]}]},
-        "extern_data": {"classes": {"vocab": {"labels": ["yes", "no"]}}}, "batch_size": 9, "outputs": {"words": "best"},
-        "network": {"best": {"class": "ctc_search", "from": "data", "vocab_of": "classes"}}}))
+    project.write(
+        "config.yaml",
+        json.dumps(
+            {
+                "dev": {"class": "StaticDataset", "data": [{"data": [[float(x) for x in row] for row in rows]}]},
+                "extern_data": {"classes": {"vocab": {"labels": ["yes", "no"]}}},
+                "batch_size": 9,
+                "outputs": {"words": "best"},
+                "network": {"best": {"class": "ctc_search", "from": "data", "vocab_of": "classes"}},
+            }
+        ),
+    )
     assert "--frame-rate" in forward(project, "--format", "ctm", status=2).stderr
     lines = forward(project, "--format", "ctm", "--frame-rate", 100).stdout
     assert lines == "seq-0 1 0.010 0.020 yes 1.000\nseq-0 1 0.040 0.010 no 1.000\n"
@@ -135,12 +149,18 @@ def test_features_need_their_frame_rate(project):
 def test_subtitles_have_short_lines_and_keep_text_as_text(tones):
     words = [*some_words(40), "<b"]
     marks = speak(tones, "talk.wav", words, pause=0.02)
-    cues = [cue.split("\n") for cue in forward(tones, "--input", "talk.wav", "--format", "srt").stdout.strip().split("\n\n")]
+    cues = [
+        cue.split("\n") for cue in forward(tones, "--input", "talk.wav", "--format", "srt").stdout.strip().split("\n\n")
+    ]
     assert [cue[0] for cue in cues] == [str(number + 1) for number in range(len(cues))]
     assert " ".join(line for cue in cues for line in cue[2:]).split() == words
     assert {len(cue) - 2 for cue in cues} <= {1, 2}
     assert max(len(line) for cue in cues for line in cue[2:]) <= 42
-    times = [float(s) + 60 * int(m) for cue in cues for m, s in re.findall(r"00:(\d\d):(\d\d\.\d{3})", cue[1].replace(",", "."))]
+    times = [
+        float(s) + 60 * int(m)
+        for cue in cues
+        for m, s in re.findall(r"00:(\d\d):(\d\d\.\d{3})", cue[1].replace(",", "."))
+    ]
     assert len(times) == 2 * len(cues) >= 6
     assert times == sorted(times)
 
@@ -173,10 +193,19 @@ def test_windows_give_the_words_and_times_of_the_whole_recording(tones, pause):
     marks = speak(tones, "long.flac", words, pause)
     tones.write("all.jsonl", json.dumps({"id": "long.flac", "audio": "long.flac", "text": " ".join(words)}))
     tones.write("words.txt", "".join(f"{word} {' '.join(word)}\n" for word in set(words)))
-    for name, sets in ("long.flac", []), ("long.flac", ["network.best.words={lexicon: words.txt}"]), ("all.jsonl", [ALIGN]):
-        check_ctm(forward(tones, "--input", name, "--format", "ctm", "--window", 7, sets=sets).stdout, marks, "long.flac")
+    for name, sets in (
+        ("long.flac", []),
+        ("long.flac", ["network.best.words={lexicon: words.txt}"]),
+        ("all.jsonl", [ALIGN]),
+    ):
+        check_ctm(
+            forward(tones, "--input", name, "--format", "ctm", "--window", 7, sets=sets).stdout, marks, "long.flac"
+        )
     assert forward(tones, "--input", "long.flac").stdout == " ".join(words) + "\n"
-    with (tones / "long.flac").open("rb") as pipe, tones.start("forward", "config.yaml", "--input", "-", stdin=pipe) as run:
+    with (
+        (tones / "long.flac").open("rb") as pipe,
+        tones.start("forward", "config.yaml", "--input", "-", stdin=pipe) as run,
+    ):
         assert run.stdout.read().split() == words
 
 

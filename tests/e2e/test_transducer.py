@@ -22,9 +22,24 @@ NETWORK = {
 def write_transducer(project, sequences, classes=4, **loss):
     dataset = {"class": "StaticDataset", "data": sequences, "output_dim": {"classes": [classes, 1]}}
     loss = {"class": "transducer", "from": "joint", "target": "classes", "blank_index": 0, **loss}
-    project.write("config.yaml", json.dumps({
-        "train": dataset, "dev": dataset, "network": NETWORK, "losses": {"rnnt": loss}, "outputs": {"best": "best"},
-        "optimizer": "adam", "learning_rate": 0.05, "batch_size": 10**6, "max_seqs": 6, "num_epochs": 1, "model": "run/epoch"}))
+    project.write(
+        "config.yaml",
+        json.dumps(
+            {
+                "train": dataset,
+                "dev": dataset,
+                "network": NETWORK,
+                "losses": {"rnnt": loss},
+                "outputs": {"best": "best"},
+                "optimizer": "adam",
+                "learning_rate": 0.05,
+                "batch_size": 10**6,
+                "max_seqs": 6,
+                "num_epochs": 1,
+                "model": "run/epoch",
+            }
+        ),
+    )
 
 
 @pytest.mark.device
@@ -33,7 +48,9 @@ def test_a_transducer_learns_to_copy_its_input(project, loss):
     rng = random.Random(0)
     targets = [rng.sample([1, 2, 3], k=rng.randint(0, 3)) for _ in range(12)]
     frames = [[0, *(frame for label in target for frame in (label, 0))] for target in targets]
-    data = [{"data": (3 * np.eye(4)[own]).tolist(), "classes": target} for own, target in zip(frames, targets, strict=True)]
+    data = [
+        {"data": (3 * np.eye(4)[own]).tolist(), "classes": target} for own, target in zip(frames, targets, strict=True)
+    ]
     write_transducer(project, data, **loss)
     assert "warning" not in project.train("num_epochs=25", "score_datasets=[]", "save_interval=25").stderr
     for sets in [], ["network.best.beam_size=3"]:
@@ -42,12 +59,17 @@ def test_a_transducer_learns_to_copy_its_input(project, loss):
 
 
 def test_a_monotonic_transducer_names_the_sequences_with_more_labels_than_frames(project):
-    write_transducer(project, [{"data": [[0.0]], "classes": [1, 2, 3]}, {"data": [[0.0]], "classes": [1]}], topology="monotonic")
+    write_transducer(
+        project, [{"data": [[0.0]], "classes": [1, 2, 3]}, {"data": [[0.0]], "classes": [1]}], topology="monotonic"
+    )
     assert "'seq-0': too short for its transducer target (1 frames, 3 needed)" in project.train().stderr
     scores = project.events("epoch")[0]["scores"]
     assert scores["dev_loss_rnnt:too_short"] == 0.75
     assert scores["dev_loss_rnnt:long_enough"] == pytest.approx(4 * scores["dev_loss_rnnt"])
-    assert "only the loss `transducer`" in project.run("forward", "config.yaml", sets=["outputs.best=joint"], status=2).stderr
+    assert (
+        "only the loss `transducer`"
+        in project.run("forward", "config.yaml", sets=["outputs.best=joint"], status=2).stderr
+    )
 
 
 def test_the_logits_of_all_pairs_are_never_held(project):
@@ -69,8 +91,13 @@ def test_later_audio_does_not_change_what_the_streaming_recipe_has_given(project
     start = rng.uniform(-0.3, 0.3, shared)
     for name, rest in ("short", []), ("long", rng.uniform(-0.9, 0.9, 9000)), ("quiet", np.zeros(4000)):
         soundfile.write(project / f"{name}.wav", np.concatenate([start, rest]), 8000)
-    project.write("all.jsonl", "".join(json.dumps({"audio": f"{n}.wav", "text": "a b"}) + "\n" for n in ("short", "long", "quiet")))
-    project.write("config.yaml", f"""
+    project.write(
+        "all.jsonl",
+        "".join(json.dumps({"audio": f"{n}.wav", "text": "a b"}) + "\n" for n in ("short", "long", "quiet")),
+    )
+    project.write(
+        "config.yaml",
+        f"""
 include: [{ROOT}/configs/digits-streaming.yaml]
 vars: {{width: 16}}
 train: &data
@@ -83,7 +110,8 @@ eval: !delete
 network: {{search: {{beam_size: null}}, encoder: {{num_layers: 2}}}}
 outputs: {{words: search, frames: search.frames, encoded: encoder}}
 model: run/epoch
-""")
+""",
+    )
     project.train("num_epochs=1")
     short, *others = map(json.loads, project.run("forward", "config.yaml").stdout.splitlines())
     assert len(short["encoded"]) == 24
@@ -92,5 +120,8 @@ model: run/epoch
         early = sum(end <= 24 for _, end in other["frames"][0])
         assert other["words"][0]["labels"][:early] == short["words"][0]["labels"]
     # Without the limit of the attention it would.
-    short, long, _ = map(json.loads, project.run("forward", "config.yaml", sets=["network.encoder.encoder_layer=null"]).stdout.splitlines())
+    short, long, _ = map(
+        json.loads,
+        project.run("forward", "config.yaml", sets=["network.encoder.encoder_layer=null"]).stdout.splitlines(),
+    )
     assert np.abs(np.array(long["encoded"][:24]) - short["encoded"]).max() > 0.01

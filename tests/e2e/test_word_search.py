@@ -7,7 +7,14 @@ import random
 
 import pytest
 
-UNIGRAMS = {"</s>": (-0.9, 0), "<s>": (-99, -0.3), "<unk>": (-1.5, 0), "a": (-0.6, -0.2), "ab": (-0.8, -0.4), "bb": (-1, 0)}
+UNIGRAMS = {
+    "</s>": (-0.9, 0),
+    "<s>": (-99, -0.3),
+    "<unk>": (-1.5, 0),
+    "a": (-0.6, -0.2),
+    "ab": (-0.8, -0.4),
+    "bb": (-1, 0),
+}
 LONGER = {("<s>", "ab"): (-0.3, -0.1), ("a", "a"): (-1.4, 0), ("ab", "a"): (-0.2, -0.5), ("<s>", "ab", "a"): (-0.1, 0)}
 NGRAMS = {**{(word,): entry for word, entry in UNIGRAMS.items()}, **LONGER}
 WEIGHT, WORD_SCORE = 0.8, -0.5
@@ -44,10 +51,18 @@ def search(project, vocabulary, words, seed=0, frames=6, status=0, **options):
     project.write("lm.arpa", arpa_text())
     words = {"lm": "lm.arpa", "lm_weight": WEIGHT, "word_score": WORD_SCORE, **words}
     node = {"class": "ctc_search", "from": "data", "vocab_of": "classes", "words": words}
-    project.write("config.yaml", json.dumps({
-        "dev": {"class": "StaticDataset", "data": [{"data": logits}]}, "extern_data": {"classes": {"vocab": vocabulary}},
-        "network": {"best": {**node, "beam_size": 99999, "beam_threshold": 1000, **options}},
-        "outputs": {"best": "best"}, "batch_size": 999}))
+    project.write(
+        "config.yaml",
+        json.dumps(
+            {
+                "dev": {"class": "StaticDataset", "data": [{"data": logits}]},
+                "extern_data": {"classes": {"vocab": vocabulary}},
+                "network": {"best": {**node, "beam_size": 99999, "beam_threshold": 1000, **options}},
+                "outputs": {"best": "best"},
+                "batch_size": 999,
+            }
+        ),
+    )
     result = project.run("forward", "config.yaml", "--format", "jsonl", status=status)
     return (json.loads(result.stdout)["best"] if status == 0 else result.stderr), logits
 
@@ -83,7 +98,12 @@ def test_the_words_of_the_language_model_are_spelt_in_letters(project, seed):
 def test_other_words_pass_at_their_cost_and_boosted_ones_gain(project):
     boosts = {"bab": 2, "a": -1}
     found, logits = search(project, LETTERS, {"unknown_score": -3, "boost": boosts})
-    check_exhaustive(found, logits, lambda labels: [words_of_letters(labels)], lambda word: boosts.get(word, -3 * (word not in UNIGRAMS)))
+    check_exhaustive(
+        found,
+        logits,
+        lambda labels: [words_of_letters(labels)],
+        lambda word: boosts.get(word, -3 * (word not in UNIGRAMS)),
+    )
 
 
 def test_a_lexicon_of_phonemes_may_have_variants_and_homophones(project):
@@ -135,15 +155,26 @@ def test_a_language_model_that_the_labels_cannot_spell_is_refused(project):
 def test_a_beam_is_never_worse_than_the_greedy_labels_and_its_scores_are_exact(project, synchronous):
     rng = random.Random(0)
     paths = [[rng.randrange(30) if rng.random() < 0.2 else 30 for _ in range(300)] for _ in range(2)]
-    data = [{"data": [[round(rng.gauss(0, 1.5) + 6.5 * (c == best), 2) for c in range(31)] for best in path]} for path in paths]
+    data = [
+        {"data": [[round(rng.gauss(0, 1.5) + 6.5 * (c == best), 2) for c in range(31)] for best in path]}
+        for path in paths
+    ]
     network = {"greedy": {"class": "ctc_search", "from": "data"}}
     network["beam"] = {"class": "ctc_search", "from": "data", "beam_size": 3, "synchronous": synchronous}
     for name in "greedy", "beam":
         network[f"{name}_list"] = {"class": "hypotheses", "from": name}
         network[f"{name}_exact"] = {"class": "ctc_score", "from": "data", "target": f"{name}_list"}
-    project.write("config.yaml", json.dumps({
-        "dev": {"class": "StaticDataset", "data": data}, "batch_size": 10**6, "network": network,
-        "outputs": {name: name for name in ("beam", "greedy_exact", "beam_exact")}}))
+    project.write(
+        "config.yaml",
+        json.dumps(
+            {
+                "dev": {"class": "StaticDataset", "data": data},
+                "batch_size": 10**6,
+                "network": network,
+                "outputs": {name: name for name in ("beam", "greedy_exact", "beam_exact")},
+            }
+        ),
+    )
     for line in map(json.loads, project.run("forward", "config.yaml").stdout.splitlines()):
         assert [entry["score"] for entry in line["beam"]] == pytest.approx(line["beam_exact"], abs=1e-3)
         assert line["beam"][0]["score"] > line["greedy_exact"][0] - 1e-3

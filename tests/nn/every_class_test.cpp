@@ -137,11 +137,11 @@ std::vector<Example> loss_examples() {
           {"frame_error", "from: hidden, target: classes"},
           {"mse", "from: hidden, target: data"},
           {"ctc", "from: hidden, target: source"},
-{"cross_entropy", "from: hidden, target: teacher"},
-{"kl_divergence", "from: hidden, target: data, target_type: logits, temperature: 2"},
-{"value", "from: positive"},
-{"transducer", "from: joint, target: source"},
-{"transducer", "from: joint, target: source, topology: monotonic, prune_range: 30"}};
+          {"cross_entropy", "from: hidden, target: teacher"},
+          {"kl_divergence", "from: hidden, target: data, target_type: logits, temperature: 2"},
+          {"value", "from: positive"},
+          {"transducer", "from: joint, target: source"},
+          {"transducer", "from: joint, target: source, topology: monotonic, prune_range: 30"}};
 }
 
 test::TestNetwork build(const Example& example, bool as_loss) {

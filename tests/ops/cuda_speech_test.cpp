@@ -150,7 +150,8 @@ TEST_CASE("the CUDA kernels of the depthwise convolution agree with the plain pa
       GENERATE(Case{1, 1, Padding::same, true, {0, 1, 0, 130, 0}}, Case{17, 32, Padding::same, true, {9, 0, 1, 140, 3}},
                Case{17, 4, Padding::valid, false, {9, 0, 3, 4, 125}}, Case{40, 31, Padding::tight_same, true, {128}},
                Case{8, 70, Padding::same, false, {100, 1, 20}}, Case{3, 33, Padding::valid, true, {40, 32, 33}},
-               Case{5, 3, Padding::valid, true, {2, 0, 1}}, Case{1000, 3, Padding::same, true, {1, 2}}, Case{9, 35, Padding::causal, true, {130, 0, 1, 40}});
+               Case{5, 3, Padding::valid, true, {2, 0, 1}}, Case{1000, 3, Padding::same, true, {1, 2}},
+               Case{9, 35, Padding::causal, true, {130, 0, 1, 40}});
   CAPTURE(shape.channels, shape.taps, shape.lengths);
   seed_torch(1);
   const Window window{.size = shape.taps, .padding = shape.padding};

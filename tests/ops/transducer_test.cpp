@@ -35,7 +35,8 @@ at::Tensor recorded_floats(const Value& list) {
     return at::stack(rows);
   }
   std::vector<float> numbers;
-  std::ranges::transform(list.as_list(), std::back_inserter(numbers), [](const Value& x) { return float(x.as_number()); });
+  std::ranges::transform(list.as_list(), std::back_inserter(numbers),
+                         [](const Value& x) { return float(x.as_number()); });
   return to_tensor(Array::of(std::move(numbers)));
 }
 
@@ -62,9 +63,11 @@ struct TransducerCase {
   }
 
   ops::Bands bands(at::Device device) const {
-    const ops::Bands whole = ops::Bands::whole(Layout::make(frames, device), Layout::make(labels, device), is_monotonic);
+    const ops::Bands whole =
+        ops::Bands::whole(Layout::make(frames, device), Layout::make(labels, device), is_monotonic);
     // Arbitrary occupancies, so that the bands have much to be mended.
-    return prune_range ? whole.pruned(ops::trial_input({whole.pairs->rows(), 2}, at::TensorOptions(device), 3).abs(), *prune_range)
+    return prune_range ? whole.pruned(ops::trial_input({whole.pairs->rows(), 2}, at::TensorOptions(device), 3).abs(),
+                                      *prune_range)
                        : whole;
   }
 
@@ -72,7 +75,8 @@ struct TransducerCase {
   at::Tensor operator()(const Tensors& x) const {
     const ops::Bands own = bands(x[0].device());
     const ops::JointInputs sides{x[0], x[1], to_device(targets, x[0].device()), blank};
-    const at::Tensor all = ops::sum_over_paths(ops::joint_scores(sides, ops::Activation::tanh, x[2], x[3], own), own).log_likelihoods;
+    const at::Tensor all =
+        ops::sum_over_paths(ops::joint_scores(sides, ops::Activation::tanh, x[2], x[3], own), own).log_likelihoods;
     return all.masked_fill(all.isneginf(), 0);
   }
 };
@@ -85,17 +89,20 @@ at::Tensor sum_path_by_path(const TransducerCase& given, const Tensors& x) {
   for (int64_t i = 0; i < std::ssize(given.frames); ++i) {
     const int64_t frames = given.frames[i], labels = given.labels[i];
     const int64_t first_frame = bands.frames->offsets()[i], first_label = bands.targets->offsets()[i];
-    const at::Tensor hidden = x[0].narrow(0, first_frame, frames).unsqueeze(1) + x[1].narrow(0, first_label + i, labels + 1);
+    const at::Tensor hidden =
+        x[0].narrow(0, first_frame, frames).unsqueeze(1) + x[1].narrow(0, first_label + i, labels + 1);
     const at::Tensor log_probs = (hidden.tanh().matmul(x[2]) + x[3]).log_softmax(2);
     Tensors paths;
-    const std::function<void(int64_t, int64_t, const at::Tensor&)> walk = [&](int64_t t, int64_t u, const at::Tensor& score) {
+    const std::function<void(int64_t, int64_t, const at::Tensor&)> walk = [&](int64_t t, int64_t u,
+                                                                              const at::Tensor& score) {
       if (t == frames) {
         if (u == labels) {
           paths.push_back(score);
         }
         return;
       }
-      if (const int64_t place = u - starts.values<int64_t>()[first_frame + t]; place < 0 || place >= bands.pairs->lengths()[i] / frames) {
+      if (const int64_t place = u - starts.values<int64_t>()[first_frame + t];
+          place < 0 || place >= bands.pairs->lengths()[i] / frames) {
         return;
       }
       walk(t + 1, u, score + log_probs[t][u][given.blank]);
@@ -134,7 +141,8 @@ TEST_CASE("each topology, whole and pruned, sums over its paths") {
   const bool is_monotonic = GENERATE(false, true);
   const auto range = GENERATE(std::optional<int64_t>(), std::optional<int64_t>(2), std::optional<int64_t>(3));
   CAPTURE(is_monotonic, range.value_or(0));
-  const auto given = TransducerCase{{5, 0, 1, 3, 2, 0, 4}, {3, 0, 0, 3, 5, 1, 1}, 6, 2, is_monotonic, range}.with_some_targets();
+  const auto given =
+      TransducerCase{{5, 0, 1, 3, 2, 0, 4}, {3, 0, 0, 3, 5, 1, 1}, 6, 2, is_monotonic, range}.with_some_targets();
   const Tensors found = result_and_gradients(given, given.random_inputs());
   const Tensors expected = result_and_gradients(std::bind_front(sum_path_by_path, given), given.random_inputs());
   for (size_t i = 0; i < found.size(); ++i) {
@@ -159,19 +167,24 @@ TEST_CASE("the transducer's CUDA kernels equal the plain path", "[cuda]") {
   const bool is_monotonic = GENERATE(false, true);
   const auto range = GENERATE(std::optional<int64_t>(), std::optional<int64_t>(4));
   const auto given = TransducerCase{{9, 0, 1, 2}, {4, 0, 0, 35}, 43, 7, is_monotonic, range}.with_some_targets();
-  check_cuda_kernels(given, given.random_inputs(8), 3,
-                     {kernels::PairScoresTask::kName, kernels::PairGradientTask::kName, kernels::TransducerLatticeTask::kName});
+  check_cuda_kernels(
+      given, given.random_inputs(8), 3,
+      {kernels::PairScoresTask::kName, kernels::PairGradientTask::kName, kernels::TransducerLatticeTask::kName});
 }
 
 TEST_CASE("the additive joint gives the scores of its logits, and the bands follow its best path") {
   const auto given = TransducerCase{{12, 0, 3}, {6, 0, 1}}.with_some_targets();
   const ops::Bands bands = given.bands(at::kCPU);
   const Tensors inputs = given.random_inputs(given.classes);
-  const auto sides = [&](const Tensors& x) { return ops::JointInputs{x[0], x[1], to_device(given.targets, at::kCPU), given.blank}; };
+  const auto sides = [&](const Tensors& x) {
+    return ops::JointInputs{x[0], x[1], to_device(given.targets, at::kCPU), given.blank};
+  };
   const at::Tensor identity = inputs[3].new_ones({given.classes}).diag();
-  const Tensors found = result_and_gradients([&](const Tensors& x) { return ops::additive_scores(sides(x), bands); }, inputs);
+  const Tensors found =
+      result_and_gradients([&](const Tensors& x) { return ops::additive_scores(sides(x), bands); }, inputs);
   const Tensors expected = result_and_gradients(
-      [&](const Tensors& x) { return ops::joint_scores(sides(x), ops::Activation::identity, identity, {}, bands); }, inputs);
+      [&](const Tensors& x) { return ops::joint_scores(sides(x), ops::Activation::identity, identity, {}, bands); },
+      inputs);
   for (size_t i = 0; i < found.size(); ++i) {
     CHECK(relative_error(found[i], expected[i]) < 1e-5);
   }
@@ -182,7 +195,8 @@ TEST_CASE("the additive joint gives the scores of its logits, and the bands foll
   const at::Tensor scores = at::stack({gives_label, gives_label.logical_not()}, 1).to(at::kFloat) * -20;
   const ops::PathSum all = ops::sum_over_paths(scores, bands);
   const ops::Bands narrow = bands.pruned(all.occupancies, 2);
-  const at::Tensor kept = scores.index_select(0, narrow.frame_rows().slice(0, 0, 24) * 7 + narrow.positions().slice(0, 0, 24));
+  const at::Tensor kept =
+      scores.index_select(0, narrow.frame_rows().slice(0, 0, 24) * 7 + narrow.positions().slice(0, 0, 24));
   ops::Bands first = ops::Bands::whole(Layout::make({12}, at::kCPU), Layout::make({6}, at::kCPU), false);
   first.pairs = Layout::make({24}, at::kCPU);
   first.starts = narrow.starts.slice(0, 0, 12);
@@ -196,7 +210,8 @@ TEST_CASE("a transducer's target may not hold the blank") {
 }
 
 ops::CtcAlignment align_on(at::Device device, const at::Tensor& logits, const Lengths& frames,
-                           const std::vector<int64_t>& labels, const Lengths& lengths, int64_t blank, bool stops_early) {
+                           const std::vector<int64_t>& labels, const Lengths& lengths, int64_t blank,
+                           bool stops_early) {
   return ops::ctc_align({logits.to(device), Layout::make(frames, device)},
                         {to_device(labels, device), Layout::make(lengths, device)}, blank, stops_early);
 }
@@ -207,8 +222,8 @@ TEST_CASE("alignments are torchaudio's, on both paths") {
   for (const Value& recorded : recorded_cases("alignments")) {
     const at::Tensor logits = recorded_floats(recorded.at("logits"));
     const std::vector<int64_t> target = recorded.at("target").as_ints();
-    const ops::CtcAlignment found =
-        align_on(at::kCPU, logits, {logits.size(0)}, target, {std::ssize(target)}, recorded.at("blank").as_int(), false);
+    const ops::CtcAlignment found = align_on(at::kCPU, logits, {logits.size(0)}, target, {std::ssize(target)},
+                                             recorded.at("blank").as_int(), false);
     CHECK(to_array(found.paths.values) == Array::of(recorded.at("path").as_ints()));
     CHECK(relative_error(found.frame_scores, recorded_floats(recorded.at("scores"))) < 1e-6);
     CHECK(relative_error(found.path_scores, found.frame_scores.sum(0, true)) < 1e-6);

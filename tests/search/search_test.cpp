@@ -108,8 +108,8 @@ TEST_CASE("a wide beam search with every kind of scorer is an exhaustive one") {
 }
 
 TEST_CASE("a wide CTC search with every kind of scorer is an exhaustive one") {
-  const TinyModels models(search_with_scorers("ctc_search", "ctc0", 99) + "  blank_index: 0\n  synchronous: " + GENERATE(as<std::string>(), "time", "label") +
-                          rerank_by_all("ctc0_score"));
+  const TinyModels models(search_with_scorers("ctc_search", "ctc0", 99) + "  blank_index: 0\n  synchronous: " +
+                          GENERATE(as<std::string>(), "time", "label") + rerank_by_all("ctc0_score"));
   const NamedSequences batch = TinyModels::batch(kSources, all_sequences(1, 4));
   const auto found = models.search(batch);
   const auto all = models.search(batch, "all");
@@ -119,7 +119,8 @@ TEST_CASE("a wide CTC search with every kind of scorer is an exhaustive one") {
 }
 
 TEST_CASE("a wide CTC search sums over all paths") {
-  const TinyModels models(fmt::format("out: {{class: ctc_search, from: ctc, beam_size: 99, synchronous: {}}}", GENERATE(as<std::string>(), "time", "label")));
+  const TinyModels models(fmt::format("out: {{class: ctc_search, from: ctc, beam_size: 99, synchronous: {}}}",
+                                      GENERATE(as<std::string>(), "time", "label")));
   const NamedSequences batch = TinyModels::batch({4});
   const Array probs = to_array(models.network().run(batch, "ctc").values.detach().softmax(1));
 
@@ -146,8 +147,8 @@ TEST_CASE("a wide CTC search sums over all paths") {
 }
 
 TEST_CASE("rescoring the output of a narrow search gives back its scores") {
-  const TinyModels models(search_with_scorers("ctc_search", "ctc0", 3) + "  blank_index: 0\n  synchronous: " + GENERATE(as<std::string>(), "time", "label") +
-                          rerank_by_all("ctc0_score"));
+  const TinyModels models(search_with_scorers("ctc_search", "ctc0", 3) + "  blank_index: 0\n  synchronous: " +
+                          GENERATE(as<std::string>(), "time", "label") + rerank_by_all("ctc0_score"));
   const Lengths sources = {200, 0, 9};
   const auto found = models.search(TinyModels::batch(sources));
   const auto again = models.search(

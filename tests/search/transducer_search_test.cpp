@@ -63,7 +63,8 @@ TEST_CASE("a wide transducer search gives each label sequence the probability th
     for (const Hypothesis& hypothesis : lists[source]) {
       // Longer ones have paths that the limit rules out.
       if (hypothesis.labels.size() <= 2) {
-        CHECK(hypothesis.score == Catch::Approx(log_probability_by_loss(net, data.select(source), hypothesis.labels)).margin(1e-4));
+        CHECK(hypothesis.score ==
+              Catch::Approx(log_probability_by_loss(net, data.select(source), hypothesis.labels)).margin(1e-4));
       }
       CHECK(std::ranges::is_sorted(hypothesis.spans, {}, &LabelSpan::begin));
     }
@@ -99,15 +100,16 @@ TEST_CASE("a transducer search keeps to its symbols a frame, and batch mates cha
 }
 
 TEST_CASE("a transducer search adds its scorers, also with a negative weight") {
-  const TestNetwork net = tiny_transducer(
-      kLstmHistory,
-      "beam_size: 99, scorers: {size: {class: length, weight: 2}, lm: {class: decoder, from: lm, weight: -0.5, bos_label: 1, eos_label: 3}}",
-      "topology: monotonic");
+  const TestNetwork net = tiny_transducer(kLstmHistory,
+                                          "beam_size: 99, scorers: {size: {class: length, weight: 2}, lm: {class: "
+                                          "decoder, from: lm, weight: -0.5, bos_label: 1, eos_label: 3}}",
+                                          "topology: monotonic");
   const Sequences data = random_sequences({.lengths = {3}});
   const NBestList list = transducer_lists(net, data)[0];
   REQUIRE(list.size() == 40);
   for (const Hypothesis& hypothesis : list) {
-    const at::Tensor lm = net.run({{"classes", sequences_of({hypothesis.labels})}}, "lm").values.detach().log_softmax(1);
+    const at::Tensor lm =
+        net.run({{"classes", sequences_of({hypothesis.labels})}}, "lm").values.detach().log_softmax(1);
     auto lm_score = lm[-1][3].item<double>();
     for (int64_t i = 0; i < std::ssize(hypothesis.labels); ++i) {
       lm_score += lm[i][hypothesis.labels[i]].item<double>();
@@ -120,11 +122,15 @@ TEST_CASE("a transducer search adds its scorers, also with a negative weight") {
 
 TEST_CASE("a transducer's parts must agree") {
   using Catch::Matchers::ContainsSubstring;
-  CHECK_THROWS_WITH(tiny_transducer(kLstmHistory, "topology: monotonic"), ContainsSubstring("all users of a joint need the same"));
-  CHECK_THROWS_WITH(tiny_transducer(kLstmHistory, "", "blank_index: 0"), ContainsSubstring("give both the same blank_index"));
+  CHECK_THROWS_WITH(tiny_transducer(kLstmHistory, "topology: monotonic"),
+                    ContainsSubstring("all users of a joint need the same"));
+  CHECK_THROWS_WITH(tiny_transducer(kLstmHistory, "", "blank_index: 0"),
+                    ContainsSubstring("give both the same blank_index"));
   CHECK_THROWS_WITH(tiny_transducer(kLstmHistory + ", direction: -1", ""), ContainsSubstring("looks ahead"));
-  CHECK_THROWS_WITH(tiny_transducer("class: embedding, from: classes, out_dim: 4", ""), ContainsSubstring("must start at a pad node"));
-  CHECK_THROWS_WITH(tiny_transducer("class: lstm, from: embedded, out_dim: 5", ""), ContainsSubstring("need the same features"));
+  CHECK_THROWS_WITH(tiny_transducer("class: embedding, from: classes, out_dim: 4", ""),
+                    ContainsSubstring("must start at a pad node"));
+  CHECK_THROWS_WITH(tiny_transducer("class: lstm, from: embedded, out_dim: 5", ""),
+                    ContainsSubstring("need the same features"));
 }
 
 }  // namespace

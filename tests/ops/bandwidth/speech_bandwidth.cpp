@@ -43,8 +43,9 @@ TEST_CASE("a transducer's joint, 20,500 pairs x 5,001 labels", "[cuda][bandwidth
                                to_device(std::vector<int64_t>(labels, 1), bench.device()), blank};
   const at::Tensor weight = bench.random({8, blank + 1}).requires_grad_();
   const int64_t logits = bands.pairs->rows() * (blank + 1);
-  bench.measure({{kernels::PairScoresTask::kName, 2 * logits}, {kernels::PairGradientTask::kName, 4 * logits}},
-                [&] { Bandwidth::backward(ops::joint_scores(sides, ops::Activation::tanh, weight, {}, bands), {weight}); });
+  bench.measure({{kernels::PairScoresTask::kName, 2 * logits}, {kernels::PairGradientTask::kName, 4 * logits}}, [&] {
+    Bandwidth::backward(ops::joint_scores(sides, ops::Activation::tanh, weight, {}, bands), {weight});
+  });
 }
 
 TEST_CASE("GLU and depthwise convolution of 32 taps, 64,000 x 512", "[cuda][bandwidth]") {
