@@ -9,7 +9,9 @@ eval:  {audio: {peak_normalization: false}}
 network:
   # In evaluation a batch norm works frame by frame.
   normalized: {class: batch_norm, from: features}
-  augmented:  {from: normalized}
+  # A label comes a little after its word, so the last one needs some frames of silence.
+  flushed:    {class: pad, from: normalized, padding: [0, 16]}
+  augmented:  {from: flushed}
   encoder:
     input_layer: {padding: causal}
     conv_padding: causal

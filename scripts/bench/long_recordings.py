@@ -1,4 +1,4 @@
-"""Transcribes and aligns a quarter of an hour and an hour of digits, and lets sclite count the errors of the time marks.
+"""Transcribes and aligns 15 and 60 minutes of digits, and lets sclite count the errors of the time marks.
 
 Run it with a Python that has soundfile, and with sclite on the PATH.
 """

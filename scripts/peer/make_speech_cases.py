@@ -71,7 +71,7 @@ def sclite_cases() -> list[Case]:
     with tempfile.TemporaryDirectory() as folder:
         for side, name in enumerate(["ref", "hyp"]):
             Path(folder, name).write_text("".join(f"{pair[side]} (s_{i:03})\n" for i, pair in enumerate(pairs)))
-        command = "sclite -r ref trn -h hyp trn -i spu_id -o pralign stdout".split()
+        command = ["sclite", "-r", "ref", "trn", "-h", "hyp", "trn", "-i", "spu_id", "-o", "pralign", "stdout"]
         report = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
     counts = re.findall(r"Scores: \(#C #S #D #I\) (.*)", report)
     return [
@@ -81,7 +81,7 @@ def sclite_cases() -> list[Case]:
 
 
 def translation_case(count: int) -> Case:
-    parts = [*"the cat sat 3 14 é 中 don't &amp; <skipped>".split(), *'.,-()"/', *[" "] * 12]
+    parts = [*["the", "cat", "sat", "3", "14", "é", "中", "don't", "&amp;", "<skipped>"], *'.,-()"/', *[" "] * 12]
     references = ["".join(random.choices(parts, k=random.randint(1, 30))) for _ in range(count)]
     hypotheses = ["".join(c for c in text if random.random() < 0.93) for text in references]
     bleu, chrf = (score(hypotheses, [references]).score for score in (sacrebleu.corpus_bleu, sacrebleu.corpus_chrf))

@@ -18,7 +18,7 @@ import tokenizers
 import torch
 import transformers
 from safetensors.torch import save_file
-from transformers_oracle import open_oracle
+from transformers_oracle import Whisper, open_oracle
 
 ARCHIVE = Path(__file__).resolve().parents[2] / "tests/fixtures/tiny_models.zip"
 SENTENCES = ["a cat sat on the mat", "the dog ate, then slept.", "it's not so hot"]
@@ -184,6 +184,8 @@ VARIANTS: dict[str, Json] = {
     "marian-untied": {"tie_word_embeddings": False},
     "whisper": {},
     "whisper-untied": {"tie_word_embeddings": False, "num_mel_bins": 20, "scale_embedding": True},
+    # With a time stamp for each frame of the encoder, and for its end.
+    "whisper-stamps": {"vocab_size": 44 + 51},
     "wav2vec2": {},
     "wav2vec2-stable": STABLE | {"mask_time_prob": 0.0},
     "hubert": {"feat_proj_layer_norm": False},
@@ -234,6 +236,8 @@ def write_results(folder: Path, examples: Path) -> None:
     results = {"examples": examples.name, "loss": loss.item(), "texts": texts}
     if examples.name == "lines.txt":
         results["answers_loss"] = oracle.loss(examples.with_name("answers.jsonl")).item()
+    if folder.name == "whisper-stamps" and isinstance(oracle, Whisper):
+        results["stamped"] = [oracle.stamped(examples, line, 10) for line in examples.read_text("utf-8").splitlines()]
     (folder / "expected.json").write_text(json.dumps(results))
 
 

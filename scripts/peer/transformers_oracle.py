@@ -121,6 +121,21 @@ class Whisper(Recogniser):
         ids = self.model.generate(**self.features(file, line), task="transcribe", max_new_tokens=most_tokens)
         return str(self.tokenizer.decode(ids[0], skip_special_tokens=True)).strip()
 
+    def stamped(self, file: Path, line: str, latest_start: int) -> list[int]:
+        """The greedy labels of one window of English, with its time stamps."""
+        settings = self.model.generation_config
+        settings.max_initial_timestamp_index = latest_start
+        prompt = self.tokenizer.convert_tokens_to_ids(["<|startoftranscript|>", "<|en|>", "<|transcribe|>"])
+        # Whisper's own `generate` would go on with a second window.
+        ids = transformers.GenerationMixin.generate(
+            self.model,
+            **self.features(file, line),
+            decoder_input_ids=torch.tensor([prompt]),
+            logits_processor=[transformers.WhisperTimeStampLogitsProcessor(settings, len(prompt))],
+            max_new_tokens=self.config.max_target_positions - len(prompt),
+        )
+        return list(ids[0, len(prompt) :].tolist())
+
 
 class Ctc(Recogniser):
     auto_class = transformers.AutoModelForCTC

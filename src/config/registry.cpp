@@ -4,6 +4,12 @@
 #include "config/plugins.h"
 
 namespace rtrain {
+namespace {
+
+// Only a part may take the names that are kept for it.
+thread_local bool is_loading_part = false;
+
+}  // namespace
 
 Registry& Registry::global() {
   // Never destroyed, since a thread may still be reading a dataset when the process exits.
@@ -25,18 +31,15 @@ void Registry::load_part_for(const Table& table, const std::string& name, const 
   if (!table.parts.contains(name)) {
     return;
   }
-  const std::string part = table.parts.at(name);
-  const PluginEntry add_classes = open_part_as_plugin(part, options.at("class"));
-  for (auto& [kind, other] : tables_) {
-    std::erase_if(other.parts, [&](const auto& entry) { return entry.second == part; });
-  }
+  const PluginEntry add_classes = open_part_as_plugin(table.parts.at(name), options.at("class"));
+  is_loading_part = true;
   add_classes(*this);
+  is_loading_part = false;
 }
 
 void Registry::Table::add(std::string_view kind, std::string name, std::shared_ptr<const void> maker) {
-  const auto expected = makers.find(name);
-  if (expected != makers.end() && expected->second == nullptr && !parts.contains(name)) {
-    expected->second = std::move(maker);
+  if (is_loading_part && parts.erase(name) > 0) {
+    makers[name] = std::move(maker);
     return;
   }
   if (!makers.emplace(name, std::move(maker)).second) {

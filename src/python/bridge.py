@@ -66,7 +66,7 @@ def modules_in(code: Any) -> Iterator[tuple[str, torch.nn.Module]]:
 
 
 def state_of(code: Any) -> Iterator[tuple[str, str, dict[str, Any], str, bool]]:
-    """For what a state_dict has: the module's path and class, the dict that holds it, its key, and if it is a buffer."""
+    """For each entry of a state_dict: its module's path and class, its dict, its key, and if it is a buffer."""
     for path, module in modules_in(code):
         class_name = CLASS_NAMES.get(type(module).__name__, "python")
         for table in module._parameters, module._buffers:

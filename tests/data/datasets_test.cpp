@@ -5,6 +5,8 @@
 
 #include "data/hdf_example_writer.h"
 #include "data/input_dataset.h"
+#include "data/input_recordings.h"
+#include "data/source.h"
 #include "data/statistics.h"
 #include "data/workspace.h"
 #include "formats/support.h"
@@ -123,7 +125,7 @@ TEST_CASE("speed perturbation is drawn for each sequence, reproducibly, and neve
   CHECK(lengths_of(ranged, {.epoch = 2}) != drawn);
 
   const Tags files{workspace.path() / "a.wav", workspace.path() / "stereo.wav"};
-  const auto input = make_input_dataset(files, ranged.schema().at("data"));
+  const auto input = make_ordered(std::make_shared<InputRecordings>(files, ranged.schema()), OrderingOptions());
   CHECK(tags_of(*input) == files);
   CHECK(lengths_of(*input) == Lengths{1000, 1000});
   CHECK_REFUSED(perturbed("[0]"), "needs factors");
@@ -150,16 +152,16 @@ TEST_CASE("subword sampling is reproducible, and off unless the dataset asks") {
 TEST_CASE("each line of --input is a sequence, treated as the dataset treats its own") {
   Workspace workspace;
   const Tags files{workspace.write("a.txt", " hi \r\n\r\n"), workspace.write("b.txt", "you")};
-  const auto input = make_input_dataset(files, workspace.train(lines()).schema().at("data"));
+  const auto input = make_input_lines(files, workspace.train(lines()).schema().at("data"));
   CHECK(tags_of(*input) == Tags{"line-0", "line-1", "line-2"});
   CHECK(texts_of(*input) == Texts{"hi", "", "you"});
-  CHECK_REFUSED(make_input_dataset(files, {}), "needs a vocabulary");
+  CHECK_REFUSED(make_input_lines(files, {}), "needs a vocabulary");
 
   const Path folder = fixture("reference/data/translation/corpus");
   Dataset& pairs = workspace.train(fmt::format(
       "{{class: TranslationDataset, path: '{}', file_postfix: train, unknown_label: <UNK>, source_postfix: ' </S>'}}",
       folder));
-  CHECK(texts_of(*make_input_dataset({folder / "source.train"}, pairs.schema().at("data"))) == texts_of(pairs));
+  CHECK(texts_of(*make_input_lines({folder / "source.train"}, pairs.schema().at("data"))) == texts_of(pairs));
 }
 
 TEST_CASE("an unknown word is reported with its file, line and seq tag") {

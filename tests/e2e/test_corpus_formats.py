@@ -125,7 +125,8 @@ def test_texts_come_from_bliss_from_two_files_and_from_tabs(corpus):
 
 @needs_arrow
 def test_parquet_has_text_columns_and_names_what_is_missing(corpus):
-    columns = "data: {column: translation.en, vocab: Utf8ByteTargets}, classes: {column: translation.de, vocab: Utf8ByteTargets}"
+    columns = "data: {column: translation.en, vocab: Utf8ByteTargets}, "
+    columns += "classes: {column: translation.de, vocab: Utf8ByteTargets}"
     found = dump(corpus, f"class: ParquetDataset, path: [hub.parquet, hub.parquet], columns: {{{columns}}}")
     assert texts_of(found, "classes") == NAMES * 2
     assert "has no column 'words', only id" in dump_audio(

@@ -16,10 +16,23 @@ LOSS_SUM = 5 * math.log(3) + math.log(3)
 
 def write_ctc_config(project, sequences, classes=2, **more):
     dataset = {"class": "StaticDataset", "data": sequences, "output_dim": {"classes": [classes, 1]}}
-    project.write("config.yaml", json.dumps({
-        "train": dataset, "dev": dataset, "optimizer": "sgd", "learning_rate": 0, "batch_size": 10**6, "num_epochs": 1,
-        "model": "run/epoch", "network": {"logits": {"class": "linear", "from": "data", "out_dim": classes + 1}},
-        "losses": {"ctc": {"class": "ctc", "from": "logits", "target": "classes"}}, **more}))
+    project.write(
+        "config.yaml",
+        json.dumps(
+            {
+                "train": dataset,
+                "dev": dataset,
+                "optimizer": "sgd",
+                "learning_rate": 0,
+                "batch_size": 10**6,
+                "num_epochs": 1,
+                "model": "run/epoch",
+                "network": {"logits": {"class": "linear", "from": "data", "out_dim": classes + 1}},
+                "losses": {"ctc": {"class": "ctc", "from": "logits", "target": "classes"}},
+                **more,
+            }
+        ),
+    )
 
 
 @pytest.mark.device
@@ -29,7 +42,8 @@ def test_sequences_that_are_too_short_are_named_and_scored_apart(project, plain)
     expected = {"ctc": LOSS_SUM / 9, "ctc:too_short": 5 / 9, "ctc:long_enough": LOSS_SUM / 4}
     trained = project.train(env={"RTRAIN_PLAIN": plain})
     assert project.events("epoch")[0]["scores"] == pytest.approx(
-        {f"{part}_loss_{name}": value for part in ("train", "dev") for name, value in expected.items()})
+        {f"{part}_loss_{name}": value for part in ("train", "dev") for name, value in expected.items()}
+    )
     scored = project.run("eval", "config.yaml", "--format", "json", env={"RTRAIN_PLAIN": plain})
     assert json.loads(scored.stdout)["losses"] == pytest.approx(expected)
     for messages, times in (trained.stderr, 2), (scored.stderr, 1):
@@ -42,7 +56,8 @@ def test_there_is_one_score_if_all_sequences_are_long_enough(project):
     write_ctc_config(project, LONG_ENOUGH)
     project.train()
     assert project.events("epoch")[0]["scores"] == pytest.approx(
-        {"train_loss_ctc": LOSS_SUM / 4, "dev_loss_ctc": LOSS_SUM / 4})
+        {"train_loss_ctc": LOSS_SUM / 4, "dev_loss_ctc": LOSS_SUM / 4}
+    )
 
 
 @pytest.mark.parametrize("plain", ["0", "1"])

@@ -23,14 +23,24 @@ num_epochs: 1
 """
 
 
-@pytest.mark.parametrize(("norm", "taps"), [
-    ("{class: batch_norm}", 32), ("{affine: false, momentum: 0.5}", 51), ("{class: layer_norm}", 1),
-    ("{class: rms_norm}", 9)])
+@pytest.mark.parametrize(
+    ("norm", "taps"),
+    [
+        ("{class: batch_norm}", 32),
+        ("{affine: false, momentum: 0.5}", 51),
+        ("{class: layer_norm}", 1),
+        ("{class: rms_norm}", 9),
+    ],
+)
 def test_the_convolution_block_trains_and_scores_as_on_the_cpu(project, norm, taps):
     project.write("config.yaml", CONFORMER)
     for run, device in ("cpu", "cpu"), ("gpu", DEVICE):
-        done = project.train(f"device={device}", f"model={run}/epoch", f"network.encoder.conv_norm={norm}",
-                             f"network.encoder.conv_kernel_size={taps}")
+        done = project.train(
+            f"device={device}",
+            f"model={run}/epoch",
+            f"network.encoder.conv_norm={norm}",
+            f"network.encoder.conv_kernel_size={taps}",
+        )
         assert "turned off" not in done.stderr
     (expected,), (found,) = project.events("epoch", "cpu"), project.events("epoch", "gpu")
     assert found["scores"] == pytest.approx(expected["scores"], rel=1e-3)

@@ -92,6 +92,24 @@ def test_files_as_windows_saves_them(project):
     assert "--set vars.dev=FILE" in project.run("eval", CONFIG, status=2).stderr
 
 
+@pytest.mark.device
+def test_whispers_time_stamps_equal_those_of_transformers(project):
+    stamped = import_model(project, "whisper-stamps")["stamped"][0]
+    end, first_stamp = 36, 44
+    labels, spans = [], []
+    for index, label in enumerate(stamped):
+        if label < end:
+            before = max(stamp for stamp in stamped[:index] if stamp >= first_stamp)
+            after = min((stamp for stamp in stamped[index:] if stamp >= first_stamp), default=first_stamp + 50)
+            labels.append(label)
+            spans.append([before - first_stamp, after - first_stamp])
+    sets = ["vars.language=en", "network.search.time_stamps.latest_start=10"]
+    command = ["forward", CONFIG, "--input", "0.wav", "--format"]
+    found = json.loads(project.run(*command, "jsonl", sets=[*sets, "outputs.spans=search.frames"]).stdout)
+    assert (found["text"][0]["labels"], found["spans"]) == (labels, [spans])
+    assert project.run(*command, "ctm", sets=sets).stdout.startswith(f"0.wav 1 0.000 0.500 {found['text'][0]['text']} ")
+
+
 def test_whisper_takes_a_language_a_task_and_short_inputs(project):
     import_model(project, "whisper")
 

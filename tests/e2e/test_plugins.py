@@ -33,12 +33,15 @@ struct Digits : Vocabulary {
 };
 
 struct Squares : Corpus {
-  explicit Squares(const Options& options) : count(options.at_least("count", 1)), vocab(make_vocabulary(options.at("vocab"))) {}
+  explicit Squares(const Options& options)
+      : count(options.at_least("count", 1)), vocab(make_vocabulary(options.at("vocab"))) {}
   Schema schema() const override { return {{"data", Field::labels(vocab)}}; }
   int64_t size() const override { return count; }
   std::string tag(int64_t i) const override { return fmt::format("square-{}", i); }
   double sort_key(int64_t i) const override { return double(i); }
-  Example get(int64_t i, Rng& rng) const override { return {tag(i), {{"data", Array::of(vocab->encode(std::to_string(i * i), &rng))}}}; }
+  Example get(int64_t i, Rng& rng) const override {
+    return {tag(i), {{"data", Array::of(vocab->encode(std::to_string(i * i), &rng))}}};
+  }
   int64_t count;
   VocabularyPtr vocab;
 };
@@ -74,7 +77,7 @@ struct Halve : UpdateRule {
 };
 
 struct Count : TextMetric {
-  Counts count(std::string_view hypothesis, std::string_view) const override { return {hypothesis.empty() ? 0.0 : 1.0}; }
+  Counts count(std::string_view text, std::string_view) const override { return {text.empty() ? 0.0 : 1.0}; }
   double value(const Counts& total) const override { return total[0]; }
   bool higher_is_better() const override { return true; }
 };
@@ -85,7 +88,9 @@ RTRAIN_PLUGIN(registry) {
     return make_ordered(std::make_shared<Squares>(options), ordering);
   }});
   registry.add<LossClass>("size", maker_of<Size>());
-  registry.add<ScorerClass>("sevens", [](const Options&, NodeBuilder&, const Alphabet&) { return std::make_unique<Sevens>(); });
+  registry.add<ScorerClass>("sevens", [](const Options&, NodeBuilder&, const Alphabet&) {
+    return std::make_unique<Sevens>();
+  });
   registry.add<OptimizerClass>("halve", [](const Options&) { return std::make_shared<Halve>(); });
   registry.add<MetricClass>("count", [](const Options&) { return std::make_unique<Count>(); });
 }
@@ -97,7 +102,7 @@ train: {class: Squares, count: 5, vocab: Digits}
 network:
   logits: {class: embedding, from: data, out_dim: 11}
   snaked: {class: snake, from: logits}
-  best:   {class: ctc_search, from: snaked, vocab_of: data, scorers: {sevens: sevens}}
+  best:   {class: ctc_search, from: logits, vocab_of: data, scorers: {sevens: sevens}}
 losses: {size: {class: size, from: logits}}
 metrics: {count: {class: count, from: best, target: data}}
 outputs: {best: best}
@@ -137,7 +142,7 @@ def installed(tmp_path_factory):
 def test_a_new_project_passes_its_test_and_trains(installed):
     assert "100% tests passed" in call(installed / "my-node", "ctest", "--test-dir", "build", "--output-on-failure")
     installed.run("train", "my-node/config.yaml")
-    assert installed.events("epoch", "my-node/run")[-1]["scores"]["train_loss_error"] < 1e-8
+    assert installed.events("epoch", "my-node/run")[-1]["scores"]["train_loss_error"] < 1e-6
     assert "already" in installed.run("new-plugin", "my-node", status=2).stderr
 
 

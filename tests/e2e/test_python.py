@@ -80,7 +80,8 @@ def refuse(data, rng):
 """
 
 MIXER = "network.norm={class: python, from: lstm, module: 'mine.py:Mixer', arguments: {size: 8, dropout: 0.2}}"
-FOCAL = "losses.ce={class: python, from: [logits, next], module: 'mine.py:focal_loss', layout: packed, arguments: {gamma: 2}}"
+FOCAL = """losses.ce={class: python, from: [logits, next], module: 'mine.py:focal_loss', layout: packed,
+    arguments: {gamma: 2}}"""
 
 
 @pytest.fixture
@@ -96,9 +97,9 @@ def node(name, more=""):
 def test_steps_equal_those_of_a_plain_pytorch_loop(mine):
     import torch
 
-    network = """network={previous: {class: pad, from: data, padding: [1, 0]}, next: {class: pad, from: data, padding: [0, 1]},
-        embed: {class: embedding, from: previous, out_dim: dim(data)},
-        logits: {class: python, from: embed, module: 'mine.py:Mixer', arguments: {size: dim(data), activation: tanh}}}"""
+    network = """network={lstm: !delete , norm: !delete , drop: !delete , embed: {out_dim: dim(data)},
+        logits: {class: python, from: embed, module: 'mine.py:Mixer',
+                 arguments: {size: dim(data), activation: tanh}}}"""
     sets = [network, FOCAL, "optimizer={class: sgd}", "train.seq_ordering=default", "max_seqs=20", "learning_rate=0.01"]
     mine.train(*sets, "num_epochs=2")
     first, second = (torch.load(mine / f"run/epoch.00{epoch}.pt", weights_only=True)["model"] for epoch in (1, 2))
@@ -205,7 +206,8 @@ def test_a_mistake_is_named_at_its_place_in_the_config(mine, change, message):
 def test_a_function_maps_the_sequences_of_a_dataset(mine):
     member = "dataset: {class: LmDataset, corpus_file: train.txt, orth_vocab: vocab.txt}"
     outputs = "{data: {}, draw: {dim: 99, sparse: true, has_time: false}, odd: {dim: 1, dtype: float32}}"
-    mapped = f"train={{class: PostprocessingDataset, {member}, map_seq: 'mine.py:reverse', arguments: {{most: 99}}, map_outputs: {outputs}}}"
+    mapped = f"train={{class: PostprocessingDataset, {member}, map_seq: 'mine.py:reverse', "
+    mapped += f"arguments: {{most: 99}}, map_outputs: {outputs}}}"
 
     def dump(*sets, epoch=1, status=0):
         result = mine.run(

@@ -19,7 +19,7 @@ def prepare(project, recipe):
         return SMALL
     if recipe == "gpt2":
         small_corpora.running_text(project / "data/text")
-        return [*SMALL, "vars.context=8", "accum_grad_multiple_step=1"]
+        return [*SMALL, "vars.context=8", "accum_grad_multiple_step=1", "silence_warnings=[dropped_characters]"]
     if recipe == "multi30k":
         project.run(*subwords, "data/multi30k/bpe8k.model")
     return ["train.num_windows=24"] if recipe == "shakespeare" else []

@@ -114,14 +114,15 @@ model: run/epoch
     )
     project.train("num_epochs=1")
     short, *others = map(json.loads, project.run("forward", "config.yaml").stdout.splitlines())
-    assert len(short["encoded"]) == 24
+    assert len(short["encoded"]) == 24 + 4
     for other in others:
-        np.testing.assert_allclose(other["encoded"][:24], short["encoded"], atol=1e-4)
+        np.testing.assert_allclose(other["encoded"][:24], short["encoded"][:24], atol=1e-4)
         early = sum(end <= 24 for _, end in other["frames"][0])
-        assert other["words"][0]["labels"][:early] == short["words"][0]["labels"]
+        assert early == sum(end <= 24 for _, end in short["frames"][0])
+        assert other["words"][0]["labels"][:early] == short["words"][0]["labels"][:early]
     # Without the limit of the attention it would.
     short, long, _ = map(
         json.loads,
         project.run("forward", "config.yaml", sets=["network.encoder.encoder_layer=null"]).stdout.splitlines(),
     )
-    assert np.abs(np.array(long["encoded"][:24]) - short["encoded"]).max() > 0.01
+    assert np.abs(np.array(long["encoded"][:24]) - short["encoded"][:24]).max() > 0.01
