@@ -112,8 +112,10 @@ void scan_csv(const std::string& text, const Path& name, const RowVisitor& visit
     if (row.text.find_first_not_of(" \t\r\n") == std::string_view::npos) {
       return arrow::csv::InvalidRowResult::Skip;
     }
-    throw InputError("{}:{}: has {} columns, but the header has {}; put a text with a comma in quotes", name,
-                     line_at(std::min(text.find(row.text), text.size())), row.actual_columns, row.expected_columns);
+    throw InputError("{}:{}: has {} columns, but the header has {}; {}", name,
+                     line_at(std::min(text.find(row.text), text.size())), row.actual_columns, row.expected_columns,
+                     row.expected_columns == 1 ? "the first line must name the columns, with commas between"
+                                               : "put a text with a comma in quotes");
   };
   arrow::csv::BlockParser parser(arrow::system_memory_pool(), options, /*num_cols=*/-1, /*first_row=*/1,
                                  std::numeric_limits<int32_t>::max());

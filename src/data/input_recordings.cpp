@@ -6,12 +6,13 @@
 #include "data/lists/recording_list.h"
 #include "data/recurring_warning.h"
 #include "formats/input_stream.h"
+#include "formats/tables.h"
 
 namespace rtrain {
 namespace {
 
 bool is_manifest_name(const Path& file) {
-  const Path ending = (file.extension() == ".gz" ? file.stem() : file).extension();
+  const std::string ending = ending_of(file);
   return ending == ".jsonl" || ending == ".json" || ending == ".tsv" || ending == ".csv";
 }
 

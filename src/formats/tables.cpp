@@ -3,13 +3,13 @@
 #include <ranges>
 
 #include "base/input_files.h"
+#include "base/letters.h"
 #include "base/located.h"
 #include "base/optional_part.h"
 #include "base/text.h"
 #include "formats/file_kind.h"
 #include "formats/line_scanner.h"
 #include "formats/random_access_file.h"
-#include "formats/text_file.h"
 
 namespace rtrain {
 namespace {
@@ -31,6 +31,10 @@ void scan_tab_separated(const Path& file, const RowVisitor& visit) {
     for (const auto& field : std::views::split(without_line_end(line), '\t')) {
       fields.emplace_back(field.begin(), field.end());
     }
+    if (columns == 0 && line.starts_with('"')) {
+      throw InputError("{}:{}: quotes are ordinary text in a .tsv file; save it without them, or as .csv", file,
+                       number);
+    }
     columns = columns == 0 ? fields.size() : columns;
     if (fields.size() > columns) {
       throw InputError("{}:{}: has {} columns, but the header has {}", file, number, fields.size(), columns);
@@ -43,11 +47,19 @@ void scan_tab_separated(const Path& file, const RowVisitor& visit) {
 
 }  // namespace
 
+std::string ending_of(const Path& file) {
+  return to_lower_case(replace_invalid_utf8((file.extension() == ".gz" ? file.stem() : file).extension().native()));
+}
+
 void scan_rows(const Path& file, const RowVisitor& visit) {
-  if ((file.extension() == ".gz" ? file.stem() : file).extension() == ".csv") {
-    arrow_readers(file).scan_csv(read_text(file), file, visit);
-  } else {
+  if (ending_of(file) != ".csv") {
     scan_tab_separated(file, visit);
+    return;
+  }
+  std::string text;
+  scan_lines(file, [&](std::string_view line, int64_t /*offset*/) { text.append(without_line_end(line)) += '\n'; });
+  if (!trim(text).empty()) {
+    arrow_readers(file).scan_csv(text, file, visit);
   }
 }
 

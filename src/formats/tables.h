@@ -12,6 +12,9 @@
 // Tables whose columns have names. Every failure is an InputError with the file.
 namespace rtrain {
 
+// In lower case, and before a last .gz: ".csv" for A.CSV.gz.
+std::string ending_of(const Path& file);
+
 // Gets the header and then each row, with the number of the line that it starts in. Empty lines are left out.
 using RowVisitor = std::function<void(const std::vector<std::string>& fields, int64_t line)>;
 

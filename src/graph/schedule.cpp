@@ -123,6 +123,9 @@ void Schedule::run_steps(std::span<const Step> steps, Live& live, std::vector<Lo
     if (vertex.loss) {
       const c10::AutoGradMode gradients(c10::GradMode::is_enabled() && vertex.loss->trains());
       losses.push_back(run_step<LossValue>(step, static_cast<const Loss&>(*vertex.module), inputs, context));
+      if (losses.back().count == 0) {
+        losses.back().sum = losses.back().sum.detach();
+      }
       context.leave(losses.back().sum);
     } else {
       Outputs outputs = step.stops_at_hidden != nullptr ? step.stops_at_hidden->forward_to_hidden(inputs, context)

@@ -26,12 +26,12 @@ std::vector<std::string> read_scored_datasets(const Options& root, std::vector<s
 
 }  // namespace
 
-Scoring Scoring::read(const Options& root, const std::vector<std::string>& datasets) {
-  Scoring scoring{.metrics = read_metrics(root),
-                  .datasets = read_scored_datasets(root, datasets),
-                  .ranking = {root.get("learning_rate_control_error_measure", ""), {}},
-                  .exp_losses = root.get("calculate_exp_loss", false),
-                  .filters_lengths = root.get("filter_scored_seqs", false)};
+ScoreSettings ScoreSettings::read(const Options& root, const std::vector<std::string>& datasets) {
+  ScoreSettings scoring{.metrics = read_metrics(root),
+                        .datasets = read_scored_datasets(root, datasets),
+                        .ranking = {root.get("learning_rate_control_error_measure", ""), {}},
+                        .exp_losses = root.get("calculate_exp_loss", false),
+                        .filters_lengths = root.get("filter_scored_seqs", false)};
   for (const Metric& metric : scoring.metrics) {
     for (const std::string& dataset : datasets) {
       if (metric.measure->higher_is_better()) {
@@ -42,8 +42,8 @@ Scoring Scoring::read(const Options& root, const std::vector<std::string>& datas
   return scoring;
 }
 
-Scores Scoring::mean_losses(const std::vector<LossInfo>& losses, std::span<const double> sums,
-                            std::span<const double> counts, std::span<const double> too_short) const {
+Scores ScoreSettings::mean_losses(const std::vector<LossInfo>& losses, std::span<const double> sums,
+                                  std::span<const double> counts, std::span<const double> too_short) const {
   Scores means;
   for (size_t i = 0; i < sums.size(); ++i) {
     if (counts[i] > 0) {
@@ -62,7 +62,8 @@ Scores Scoring::mean_losses(const std::vector<LossInfo>& losses, std::span<const
   return means;
 }
 
-std::vector<std::string> Scoring::score_names(const std::string& dataset, const std::vector<LossInfo>& losses) const {
+std::vector<std::string> ScoreSettings::score_names(const std::string& dataset,
+                                                    const std::vector<LossInfo>& losses) const {
   std::vector<std::string> names;
   for (const LossInfo& loss : losses) {
     names.push_back(fmt::format("{}_loss_{}", dataset, loss.name));

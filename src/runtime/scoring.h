@@ -13,9 +13,9 @@ namespace rtrain {
 struct LossInfo;
 
 // The top-level options that say which scores a model gets, and which of them count.
-struct Scoring {
+struct ScoreSettings {
   // `datasets` are the names of the config's datasets.
-  static Scoring read(const Options& root, const std::vector<std::string>& datasets);
+  static ScoreSettings read(const Options& root, const std::vector<std::string>& datasets);
 
   // The values that are reported for each loss's sum and count. A loss that counted nothing is left out.
   // `too_short` has each loss's LossValue::too_short, or is empty.

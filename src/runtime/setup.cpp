@@ -20,7 +20,7 @@ Setup::Setup(const ConfigSource& config_source, const std::optional<std::string>
   seed = read_random_seed(root);
   device = DeviceSettings::read(root);
   loading = LoaderSettings::read(root);
-  scoring = Scoring::read(root, catalog.names());
+  scoring = ScoreSettings::read(root, catalog.names());
   if (scoring.filters_lengths && loading.evaluate.min_seq_length.empty() && loading.evaluate.max_seq_length.empty()) {
     warn_once("no_effect", "{}: has no effect without min_seq_length or max_seq_length",
               root.where("filter_scored_seqs"));

@@ -36,7 +36,7 @@ class Setup {
   uint64_t seed = 0;
   DeviceSettings device;
   LoaderSettings loading;
-  Scoring scoring;
+  ScoreSettings scoring;
   RunSettings run;
   // In the order in which they win.
   std::vector<Preload> preloads;

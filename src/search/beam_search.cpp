@@ -72,7 +72,8 @@ class BeamSearch final : public Node {
         // The end takes a step too.
         const double steps = double(hypothesis.labels.size()) + 1;
         hypothesis.cut = std::ssize(hypothesis.labels) == limits[i];
-        if (is_stamped) {
+        // A model may give a stamp that it was not asked for, and that is no text either.
+        if (time_stamps_) {
           const double mean_log_prob = hypothesis.score * std::pow(steps, beam_.length_exponent - 1);
           time_stamps_->turn_into_spans(hypothesis, sources->lengths()[i], std::min(std::exp(mean_log_prob), 1.0));
         }

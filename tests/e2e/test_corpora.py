@@ -153,7 +153,6 @@ KINDS = {
     "UTF-16": "a b\nc\n".encode("utf-16-le"),
     "tar archive": tar_of_text(),
     "Git LFS": b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n",
-    "Bliss XML": b'<?xml version="1.0"?>\n<corpus name="c">\n</corpus>\n',
     "HDF5": (ROOT / "tests/formats/fixtures/kinds.hdf").read_bytes()[512:],
     "PyTorch checkpoint": (ROOT / "tests/formats/fixtures/kinds.pt").read_bytes(),
 }

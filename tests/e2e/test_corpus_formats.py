@@ -99,6 +99,17 @@ def test_every_format_gives_the_same_samples_and_texts(corpus, dataset, tags):
     assert [entry["seq_tag"] for entry in by_length] == [tags[0], tags[2], tags[1]]
 
 
+@needs_arrow
+def test_a_table_may_be_as_a_spreadsheet_saves_it(corpus):
+    corpus.write("SHEET.CSV", "Path, Sentence, Name\r\nleft.wav, a b, x\r\n,,\r\n")
+    dataset = "class: ManifestDataset, path: SHEET.CSV, tag_key: Name"
+    assert [(entry["seq_tag"], entry["raw"]) for entry in dump(corpus, dataset)] == [("x", "a b")]
+    corpus.write("SHEET.CSV", "path;sentence\nleft.wav;a, b\n")
+    assert "with commas between" in dump(corpus, dataset, status=2)
+    corpus.write("sheet.tsv", '"path"\t"sentence"\n')
+    assert "quotes are ordinary text" in dump(corpus, "class: ManifestDataset, path: sheet.tsv", status=2)
+
+
 def texts_of(entries, key):
     return [bytes(entry[key]).decode() for entry in entries]
 

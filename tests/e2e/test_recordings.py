@@ -52,7 +52,7 @@ def test_a_segment_has_the_samples_of_its_place_in_the_file(project, kind):
 
 
 def test_a_segment_must_lie_in_the_file(project):
-    assert "ends before the offset of 2 s" in dump(project, recording(1), {"offset": 2}, status=2)[1]
+    assert "from 2 s on lies beyond the end" in dump(project, recording(1), {"offset": 2}, status=2)[1]
     assert "'offset' must be a number" in dump(project, recording(1), {"offset": "0:01"}, status=2)[1]
     assert "has 0.500 s from the offset on" in dump(project, recording(1), {"offset": 0.5, "duration": 1})[1]
 

@@ -37,3 +37,17 @@ def test_libtorch_is_included_in_parts_and_only_by_the_folders_that_link_it():
 def test_the_python_part_reaches_the_core_only_as_a_plug_in_does():
     inner = tuple(f"{name}/" for name in ORDER if name not in ("rtrain", "python"))
     assert [(file, name) for folder, file, name in includes() if folder == "python" and name.startswith(inner)] == []
+
+
+def test_no_two_headers_define_a_type_of_one_name():
+    """The linker would take either's functions for both."""
+    homes = {}
+    for header in sorted(SOURCES.rglob("*.h")):
+        namespace = ""
+        for line in header.read_text().splitlines():
+            if opened := re.match(r"namespace (\S+) \{", line):
+                namespace = opened[1]
+            elif defined := re.match(r"(?:class|struct|enum class) (\w+)(?: final)?(?: : .*)? \{", line):
+                homes.setdefault(f"{namespace}::{defined[1]}", []).append(header.name)
+    assert len(homes) > 100
+    assert {name: headers for name, headers in homes.items() if len(headers) > 1} == {}

@@ -83,7 +83,8 @@ TEST_CASE("a faulty ARPA file is refused with its line") {
   const auto [old, with, message] = GENERATE(table<std::string, std::string, std::string>({
       {"\\data\\", "data", "lm.arpa: there is no line"},
       {"ngram 3=1", "ngram 4=1", "lm.arpa:6: expected 'ngram 3=COUNT'"},
-      {"ngram 1=5", "ngram 1=99999999999", "lm.arpa:15: the header announces 99999999999 1-grams, but there are 5"},
+      {"ngram 1=5", "ngram 1=999999999", "lm.arpa:15: the header announces 999999999 1-grams, but there are 5"},
+      {"ngram 1=5", "ngram 1=99999999999", "lm.arpa:4: that is more than"},
       {"-0.6\t", "-0,6\t", "lm.arpa:11: expected a logarithm, found '-0,6'"},
       {"-0.6\t", "0.6\t", "lm.arpa:11: 0.6 is above 0"},
       {"-0.4\tb </s>", "-0.4\tb", "lm.arpa:18: expected a log-probability, 2 word(s)"},

@@ -222,7 +222,7 @@ TEST_CASE("zero steps give one empty hypothesis") {
 TEST_CASE("of equal candidates the better hypothesis and then the lower label wins") {
   const TinyModels models(R"(
 wide: {class: linear, from: data, out_dim: 40}
-out: {class: ctc_search, from: wide, weight: 0, beam_size: 3, scorers: {length: length}})");
+out: {class: ctc_search, from: wide, weight: 0, beam_size: 3, synchronous: label, scorers: {length: length}})");
   CHECK(labels_of(models.search(TinyModels::batch({1}))[0]) == std::vector<Labels>{{0, 0}, {0, 1}, {0, 2}});
 }
 
@@ -234,6 +234,7 @@ out:
   from: wide
   weight: 0
   beam_size: 3
+  synchronous: label
   scorers: {prior: {class: prior, file: '${folder}/p.txt'}, length: {class: length, weight: 3}})");
   models.folder().write("p.txt", "-3 -2 -3 -2 -2 -2 -2 -1");
   CHECK(labels_of(models.search(TinyModels::batch({1}))[0]) == std::vector<Labels>{{7, 7}, {7, 1}, {7, 3}});

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "base/json.h"
+#include "base/letters.h"
 #include "base/located.h"
 #include "base/text.h"
 #include "data/lists/recording_list.h"
@@ -34,12 +35,18 @@ ListEntry read_manifest_entry(const Value& entry, const ManifestKeys& keys, bool
           .channel = find_channel(entry)};
 }
 
-void for_each_row(const Path& file, const std::function<void(const Value& entry)>& visit) {
+void for_each_row(const Path& file, const ManifestKeys& keys, const std::function<void(const Value& entry)>& visit) {
   std::vector<std::string> header;
   scan_rows(file, [&](const std::vector<std::string>& fields, int64_t line) {
+    if (std::ranges::all_of(fields, [](const std::string& field) { return trim(field).empty(); })) {
+      return;
+    }
     if (header.empty()) {
-      for (const std::string& name : fields) {
-        header.emplace_back(trim(name));
+      for (const std::string& written : fields) {
+        const std::string name(trim(written));
+        // Spreadsheets often have capitals in the usual names.
+        const bool is_named = name == keys.audio || name == keys.text || name == keys.tag;
+        header.push_back(is_named ? name : to_lower_case(name));
       }
       if (header.size() == 1 && header[0].find_first_of(";,\t") != std::string::npos) {
         throw InputError("{}:{}: a .csv file needs commas between its columns, and a .tsv file tabs", file, line);
@@ -49,7 +56,8 @@ void for_each_row(const Path& file, const std::function<void(const Value& entry)
     Value::Dict entry;
     for (size_t i = 0; i < fields.size(); ++i) {
       const bool is_optional = header[i] == "offset" || header[i] == "duration" || header[i] == "channel";
-      entry.emplace_back(header[i], is_optional && trim(fields[i]).empty() ? Value() : Value(fields[i]));
+      const std::string field(trim(fields[i]));
+      entry.emplace_back(header[i], is_optional && field.empty() ? Value() : Value(field));
     }
     located([&] { return fmt::format("{}:{}", file, line); }, [&] { visit(entry); });
   });
@@ -71,9 +79,8 @@ bool read_manifest(const Path& path, const ManifestKeys& keys, RecordingList& li
     has_tags = has_tags || entry.tag;
     list.add(entry, folders);
   };
-  if (const Path ending = (path.extension() == ".gz" ? path.stem() : path).extension();
-      ending == ".csv" || ending == ".tsv") {
-    for_each_row(path, add);
+  if (const std::string ending = ending_of(path); ending == ".csv" || ending == ".tsv") {
+    for_each_row(path, keys, add);
     return has_tags;
   }
   for_each_line(path, [&](std::string_view line, int64_t /*number*/) {

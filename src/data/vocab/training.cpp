@@ -85,8 +85,9 @@ MadeVocabulary train_pieces(const Texts& texts, const VocabularyRequest& request
   const std::string flags = fmt::format(
       "--model_type={} --vocab_size={} --hard_vocab_limit=false --character_coverage=1 "
       "--normalization_rule_name=identity "
-      "--max_sentence_length=1000000 --num_threads=4 --minloglevel=2",
+      "--max_sentence_length=1000000 --num_threads=4",
       request.type, std::min<int64_t>(*request.size, 1 << 30));
+  sentencepiece::SetMinLogLevel(2);
   std::string model;
   if (const auto status = sentencepiece::SentencePieceTrainer::Train(flags, sample_texts(texts), &model);
       !status.ok()) {

@@ -52,7 +52,7 @@ class CtcLoss final : public Loss {
     const at::Tensor sum = ops::ctc_loss(log_likelihoods);
     const at::Tensor is_too_short = log_likelihoods.isneginf().to(at::kFloat);
     context.late_notices.push_back(notices_of_short_sequences(is_too_short, logits.layout, targets));
-    return {.sum = targets.layout->rows() == 0 ? sum.detach() : sum,
+    return {.sum = sum,
             .count = targets.layout->rows(),
             .too_short = is_too_short.mul(targets.layout->lengths_on_device()).sum()};
   }
