@@ -1,14 +1,21 @@
 """What the benchmarks share: running a command, and reading a run's steps."""
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+MEASURE = """
+import os, sys, time
+start = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ), 0)
+with open(sys.argv[1], "w") as file:
+    print(time.perf_counter() - start, usage.ru_maxrss, file=file)
+sys.exit(status != 0)
+"""
 
 
 @dataclass
@@ -20,16 +27,15 @@ class Run:
 
 def execute(*command: object) -> Run:
     """Ends the benchmark if the command fails."""
-    with tempfile.TemporaryFile("w+") as log:
-        start = time.perf_counter()
-        process = subprocess.Popen([str(word) for word in command], stdout=subprocess.PIPE, stderr=log, text=True)
-        assert process.stdout
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-        if status != 0:
+    # A child's peak memory starts at that of its parent, so the command is the child of a small process.
+    with tempfile.TemporaryFile("w+") as log, tempfile.NamedTemporaryFile("r") as peak:
+        measured = [sys.executable, "-S", "-c", MEASURE, peak.name, *map(str, command)]
+        done = subprocess.run(measured, stdout=subprocess.PIPE, stderr=log, text=True, check=False)
+        if done.returncode != 0:
             log.seek(0)
             sys.exit(log.read())
-    return Run(output, time.perf_counter() - start, usage.ru_maxrss >> 10)
+        seconds, kilobytes = peak.read().split()
+    return Run(done.stdout, float(seconds), int(kilobytes) >> 10)
 
 
 def as_sets(values: list[str]) -> list[str]:

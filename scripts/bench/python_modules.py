@@ -108,7 +108,9 @@ def main() -> None:
         benchmark = Benchmark(parser.parse_args().rtrain, Path(folder))
         print("| model | loss differs by | gradients differ by | rtrain | PyTorch |\n| --- | --- | --- | --- | --- |")
         for title, model in MODELS.items():
-            (loss, gradients), (ours, theirs) = benchmark.differences(*model), benchmark.times(*model)
+            loss, gradients = benchmark.differences(*model)
+            rounds = [benchmark.times(*model) for _ in range(3)]
+            ours, theirs = map(statistics.median, zip(*rounds, strict=True))
             print(f"| {title} | {loss:.0e} | {gradients:.0e} | {ours:.3f} s | {theirs:.3f} s |", flush=True)
         for layout in "padded", "packed":
             print(f"a call, {layout}: {1e6 * benchmark.seconds_for_a_call(layout):.0f} microseconds")

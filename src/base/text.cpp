@@ -4,8 +4,10 @@
 #include <utf8.h>
 
 #include <algorithm>
+#include <functional>
 #include <iterator>
 #include <memory>
+#include <numeric>
 
 #include "base/edit_distance.h"
 
@@ -35,7 +37,11 @@ const char* skip(const char* at, const char* end, bool space) {
 
 }  // namespace
 
-size_t find_invalid_utf8(std::string_view text) { return utf8::find_invalid(text); }
+size_t find_invalid_utf8(std::string_view text) {
+  // Most lines are ASCII, which is much quicker to check.
+  const bool is_ascii = (std::accumulate(text.begin(), text.end(), 0, std::bit_or()) & 0x80) == 0;
+  return is_ascii ? std::string_view::npos : utf8::find_invalid(text);
+}
 
 std::string replace_invalid_utf8(std::string_view text) {
   std::string result;

@@ -1,7 +1,9 @@
 #include "ops/layout.h"
 
 #include <algorithm>
+#include <numeric>
 
+#include "ops/differentiable.h"
 #include "ops/transfer.h"
 
 namespace rtrain {
@@ -25,6 +27,36 @@ Layout::Rule for_each_row(Entry entry) {
 at::Tensor send_index(std::vector<int64_t> values, at::ScalarType type, at::Device device) {
   return type == at::kLong ? to_device(std::move(values), device)
                            : to_tensor(to_array(to_device(std::move(values), at::kCPU).to(type)), device);
+}
+
+// int64 [size * max_length]: the row at each place of a padded array, and 0 in the padding.
+const at::Tensor& rows_of_places(const Layout& sequences) {
+  return sequences.index("rows of places", [](const Layout& layout) {
+    std::vector<int64_t> rows(layout.size() * layout.max_length());
+    for (int64_t i = 0; i < layout.size(); ++i) {
+      const auto first = rows.begin() + i * layout.max_length();
+      std::iota(first, first + layout.lengths()[i], layout.offsets()[i]);
+    }
+    return rows;
+  });
+}
+
+const at::Tensor& padding_places(const Layout& sequences) {
+  return sequences.index("padding", [](const Layout& layout) {
+    std::vector<int64_t> places;
+    for (int64_t i = 0; i < layout.size(); ++i) {
+      for (int64_t position = layout.lengths()[i]; position < layout.max_length(); ++position) {
+        places.push_back(i * layout.max_length() + position);
+      }
+    }
+    return places;
+  });
+}
+
+// LibTorch gathers whole rows several times as fast as it scatters them, so padding and its gradients only gather.
+at::Tensor spread_rows(const at::Tensor& values, const at::Tensor& rows, const at::Tensor& padding,
+                       const at::Scalar& filler) {
+  return values.index_select(0, rows).index_fill_(0, padding, filler);
 }
 
 }  // namespace
@@ -75,13 +107,31 @@ const at::Tensor& Layout::padded_places() const {
 
 at::Tensor Layout::padded(const at::Tensor& values, const at::Scalar& filler) const {
   const int64_t longest = std::max<int64_t>(max_length_, 1);
-  Shape shape = values.sizes().vec();
-  shape[0] = size() * longest;
-  return values.new_full(shape, filler).index_copy_(0, padded_places(), values).unflatten(0, {size(), longest});
+  if (rows() == 0) {
+    Shape shape = values.sizes().vec();
+    shape[0] = size() * longest;
+    return values.new_full(shape, filler).index_copy_(0, padded_places(), values).unflatten(0, {size(), longest});
+  }
+  return ops::differentiable({values},
+                             [&]() -> ops::ForwardResult {
+                               const auto backward = [](const at::Tensor& gradient, const ops::Tensors& saved) {
+                                 return ops::Tensors{gradient.index_select(0, saved[0])};
+                               };
+                               return {spread_rows(values, rows_of_places(*this), padding_places(*this), filler),
+                                       {padded_places()},
+                                       backward};
+                             })
+      .unflatten(0, {size(), longest});
 }
 
 at::Tensor Layout::unpadded(const at::Tensor& padded) const {
-  return padded.slice(1, 0, max_length_).flatten(0, 1).index_select(0, padded_places());
+  const at::Tensor places = (padded.size(1) == max_length_ ? padded : padded.slice(1, 0, max_length_)).flatten(0, 1);
+  return ops::differentiable({places}, [&]() -> ops::ForwardResult {
+    const auto backward = [](const at::Tensor& gradient, const ops::Tensors& saved) {
+      return ops::Tensors{spread_rows(gradient, saved[0], saved[1], 0)};
+    };
+    return {places.index_select(0, padded_places()), {rows_of_places(*this), padding_places(*this)}, backward};
+  });
 }
 
 const at::Tensor& Layout::lengths_on_device() const { return index("lengths", &Layout::lengths); }

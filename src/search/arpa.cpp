@@ -127,6 +127,7 @@ class ArpaModel::Reader {
     if (fields_.size() != order + 1 && fields_.size() != order + 2) {
       throw unexpected(fmt::format("a log-probability, {} word(s) and perhaps a back-off weight", order));
     }
+    model_.words_.prefetch(std::span(fields_).subspan(1, order));
     const float score = read_score(fields_[0]);
     if (score > 0) {
       throw error("{} is above 0, so it is no log-probability", fields_[0]);
@@ -152,7 +153,7 @@ class ArpaModel::Reader {
   }
 
   bool add_word(std::string_view word) {
-    const bool is_new = model_.words_.emplace(word, model_.texts_.size()).second;
+    const bool is_new = model_.words_.add(word, int32_t(model_.texts_.size()));
     if (is_new) {
       model_.texts_.emplace_back(word);
     }
@@ -171,7 +172,7 @@ class ArpaModel::Reader {
   bool find_spelling(const char* word, std::initializer_list<const char*> spellings) {
     for (const char* spelling : spellings) {
       if (const std::optional<int32_t> id = model_.find(spelling)) {
-        model_.words_.emplace(word, *id);
+        model_.words_.add(word, *id);
       }
     }
     return model_.find(word).has_value();
@@ -210,10 +211,7 @@ class ArpaModel::Reader {
 
 ArpaModel::ArpaModel(const Path& file) { Reader(file, *this).read(); }
 
-std::optional<int32_t> ArpaModel::find(std::string_view word) const {
-  const auto found = words_.find(word);
-  return found == words_.end() ? std::nullopt : std::optional(found->second);
-}
+std::optional<int32_t> ArpaModel::find(std::string_view word) const { return words_.find(word); }
 
 std::span<const ArpaModel::Ngram> ArpaModel::successors(size_t length, int32_t index) const {
   const std::vector<int32_t>& firsts = first_successors_[length - 1];

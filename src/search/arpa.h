@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "base/path.h"
-#include "data/vocab/string_map.h"
 #include "kernels/ngram.h"
+#include "search/word_numbers.h"
 
 namespace rtrain {
 
@@ -49,7 +49,7 @@ class ArpaModel {
   // The index of that which ends in `word`, or -1.
   int32_t find_successor(size_t length, int32_t index, int32_t word) const;
 
-  vocab::StringMap<int32_t> words_;
+  WordNumbers words_;
   std::vector<std::string> texts_;
   bool lists_unknown_ = false;
   std::vector<std::vector<Ngram>> levels_;

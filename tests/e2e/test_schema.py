@@ -9,8 +9,8 @@ from conftest import ROOT
 READERS = "get|has|maybe|at_least|between|choice|choice_in_any_case|strings|paths?|child|child_or_empty"
 OPTION_READ = re.compile(rf'(?:\.(?:{READERS})|(?:options|root)_?(?:\(\))?\.(?:at|find))(?:<[\w:<>]+>)?\(\s*"(\w+)"')
 
-# What only looks like an option: the name of a buffer of a CUDA graph, and those of arrays in an HDF file.
-NOT_OPTIONS = {"result", "seqTags", "streams"}
+# What only looks like an option: the name of a buffer of a CUDA graph, of arrays in an HDF file, and of XML elements.
+NOT_OPTIONS = {"result", "seqTags", "streams", "corpus", "orth"}
 
 
 def offered_keys(rule):

@@ -20,6 +20,7 @@
 #include "ops/kv_cache.h"
 #include "ops/lstm.h"
 #include "ops/paths.h"
+#include "ops/transfer.h"
 
 namespace rtrain::test {
 namespace {
@@ -34,6 +35,18 @@ ops::Attention equal_heads(int64_t head_dim, double dropout = 0) {
 
 at::Tensor self_attention(const at::Tensor& qkv, const LayoutPtr& layout, const ops::Attention& settings) {
   return ops::attention(ops::Qkv::fused(qkv), layout, layout, settings);
+}
+
+TEST_CASE("padding and its removal move rows and gradients to their places") {
+  const LayoutPtr layout = Layout::make({2, 0, 1}, at::kCPU);
+  const at::Tensor values = to_tensor(Array::of<float>({1, 2, 3})).requires_grad_();
+  const at::Tensor padded = layout->padded(values, 9);
+  CHECK(padded.equal(to_tensor(Array::of<float>({1, 2, 9, 9, 3, 9}, {3, 2}))));
+  const at::Tensor wider = to_tensor(Array::of<float>({1, 2, 3, 4, 5, 6, 7, 8, 9}, {3, 3})).requires_grad_();
+  (layout->unpadded(wider) * values.detach()).sum().backward();
+  CHECK(wider.grad().equal(to_tensor(Array::of<float>({1, 2, 0, 0, 0, 0, 3, 0, 0}, {3, 3}))));
+  (padded * wider.detach().slice(1, 0, 2)).sum().backward();
+  CHECK(values.grad().equal(to_tensor(Array::of<float>({1, 2, 7}))));
 }
 
 TEST_CASE("self-attention matches the plain path") {
