@@ -17,6 +17,7 @@ void warn_of_idle_keys(const Vertex& vertex) {
   if (vertex.loss && vertex.loss->as_error) {
     warn_if_stated("scale", "this loss is only reported");
     warn_if_stated("use_normalized_loss", "this loss is only reported");
+    warn_if_stated("consistency", "this loss is only reported");
   } else if (!vertex.loss && vertex.module->all_parameters().empty()) {
     warn_if_stated("trainable", "this node has no parameters");
     warn_if_stated("param_prefix", "this node has no parameters");

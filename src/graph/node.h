@@ -44,6 +44,8 @@ struct LossValue {
 class Loss : public Module {
  public:
   virtual LossValue forward(const Inputs& inputs, Context& context) const = 0;
+  // If so, training computes its first input a second time, with other random draws, and appends that to the inputs.
+  virtual bool compares_two_passes() const { return false; }
 };
 
 // A node that can also take one frame of each hypothesis at a time, as part of a language model in a search.

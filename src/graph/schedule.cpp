@@ -14,11 +14,28 @@ Schedule::Schedule(const Graph& graph, bool with_losses, const std::vector<std::
   for (const std::string& name : values) {
     want(name);
   }
+  plan(with_losses);
+  for (Step& step : steps_) {
+    if (step.vertex->loss && static_cast<const Loss&>(*step.vertex->module).compares_two_passes()) {
+      step.second_pass.reset(new Schedule(graph, step));
+    }
+  }
+}
+
+Schedule::Schedule(const Graph& graph, const Step& loss) : graph_(graph) {
+  wanted_.emplace("", loss.vertex->inputs.at(0));
+  plan(/*with_losses=*/false);
+  if (loss.takes_hidden_of != nullptr) {
+    steps_.back().stops_at_hidden = loss.takes_hidden_of;
+  }
+}
+
+void Schedule::plan(bool with_losses) {
   const std::vector<int> readers = choose_steps(with_losses);
   fuse_output_layers(readers);
   place_releases(readers);
 
-  for (const Edge& edge : graph.edges()) {
+  for (const Edge& edge : graph_.edges()) {
     if (edge.source == nullptr && readers[edge.id] > 0) {
       data_keys_.insert(edge.name);
     }
@@ -27,7 +44,7 @@ Schedule::Schedule(const Graph& graph, bool with_losses, const std::vector<std::
     nodes_.insert(step.vertex->name());
   }
   // A borrowed node may itself borrow from an earlier one, so go backwards.
-  for (auto vertex = graph.vertices().rbegin(); vertex != graph.vertices().rend(); ++vertex) {
+  for (auto vertex = graph_.vertices().rbegin(); vertex != graph_.vertices().rend(); ++vertex) {
     if (nodes_.contains(vertex->name())) {
       for (const Vertex* lender : vertex->borrowed) {
         nodes_.insert(lender->name());
@@ -109,12 +126,18 @@ Result Schedule::run_step(const Step& step, const Class& module, const Inputs& i
       inputs, step.takes_hidden_of->output_layer(), context);
 }
 
-void Schedule::run_steps(std::span<const Step> steps, Live& live, std::vector<LossValue>& losses,
-                         Context& context) const {
+void Schedule::run_steps(std::span<const Step> steps, Run& run, Context& context) const {
+  auto& [data, live, losses] = run;
   for (const Step& step : steps) {
     Inputs inputs;
     for (const Edge* input : step.vertex->inputs) {
       inputs.push_back(live[input->id]);
+    }
+    if (step.second_pass && context.training) {
+      // Replaying a CUDA graph again would overwrite what the first pass has kept for its gradient.
+      StackGraphs* const graphs = std::exchange(context.graphs, nullptr);
+      inputs.push_back(step.second_pass->run_all(data, context).live[step.vertex->inputs[0]->id]);
+      context.graphs = graphs;
     }
     const Vertex& vertex = *step.vertex;
     context.turn = {vertex.module.get(), step.is_read};
@@ -142,7 +165,8 @@ void Schedule::run_steps(std::span<const Step> steps, Live& live, std::vector<Lo
   }
 }
 
-void Schedule::run_as_layer(std::span<const Step> steps, Live& live, Context& context) const {
+void Schedule::run_as_layer(std::span<const Step> steps, Run& run, Context& context) const {
+  Live& live = run.live;
   // The ids of the edges that come from outside, and of those that later steps need.
   std::set<size_t> read, kept;
   for (const Step& step : steps) {
@@ -169,11 +193,11 @@ void Schedule::run_as_layer(std::span<const Step> steps, Live& live, Context& co
     }
   };
   const Layer layer = [=, this](const Inputs& inputs, Context& inner) {
-    Live own(graph_.edges().size());
-    std::vector<LossValue> no_losses;
-    put(inputs, read, own);
-    run_steps(steps, own, no_losses, inner);
-    return values_of(kept, own);
+    const NamedSequences no_data;
+    Run own{no_data, Live(graph_.edges().size())};
+    put(inputs, read, own.live);
+    run_steps(steps, own, inner);
+    return values_of(kept, own.live);
   };
   put(run_layer(layer, values_of(read, live), context), kept, live);
   for (const Step& step : steps) {
@@ -183,30 +207,33 @@ void Schedule::run_as_layer(std::span<const Step> steps, Live& live, Context& co
   }
 }
 
-Results Schedule::run(const NamedSequences& data, Context& context) const {
-  Live live(graph_.edges().size());
+Schedule::Run Schedule::run_all(const NamedSequences& data, Context& context) const {
+  Run run{data, Live(graph_.edges().size())};
   for (const std::string& key : data_keys_) {
     if (!data.contains(key)) {
       throw InputError("the network needs the data key '{}', which this data does not have", key);
     }
-    live[graph_.edge(key, "network").id] = data.at(key);
+    run.live[graph_.edge(key, "network").id] = data.at(key);
   }
-
-  Results results;
   for (std::span<const Step> rest = steps_; !rest.empty();) {
     const auto layer_of = [](const Step& step) -> const std::string& { return step.vertex->definition.layer; };
     const auto end = std::ranges::find_if(rest, [&](const Step& step) { return layer_of(step) != layer_of(rest[0]); });
     const std::span<const Step> steps(rest.begin(), end);
     if (context.recomputes_layers && !layer_of(rest[0]).empty()) {
-      run_as_layer(steps, live, context);
+      run_as_layer(steps, run, context);
     } else {
-      run_steps(steps, live, results.losses, context);
+      run_steps(steps, run, context);
     }
     rest = rest.subspan(steps.size());
   }
+  return run;
+}
 
+Results Schedule::run(const NamedSequences& data, Context& context) const {
+  Run run = run_all(data, context);
+  Results results{.losses = std::move(run.losses), .values = {}};
   for (const auto& [name, edge] : wanted_) {
-    const Sequences& value = live[edge->id];
+    const Sequences& value = run.live[edge->id];
     const bool is_16_bit = at::isReducedFloatingType(value.values.scalar_type());
     results.values.emplace(name, is_16_bit ? value.with_values(value.values.to(at::kFloat)) : value);
   }

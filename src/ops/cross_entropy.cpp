@@ -2,6 +2,7 @@
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
+#include <ATen/ops/stack.h>
 
 #include <algorithm>
 
@@ -135,6 +136,29 @@ class OutputGradients {
   at::Tensor bias_;
 };
 
+// Sums loss(logits, labels, gradient) over chunks of x, which has `passes` rows in a row for each label.
+template <typename Loss>
+at::Tensor output_layer_loss(const at::Tensor& x, int64_t passes, const Projection& output, const at::Tensor& targets,
+                             const Loss& loss) {
+  const at::Tensor labels = checked_targets(targets, x.size(0) / passes, output.out_size());
+  const OutputGradients gradients(x, output);
+  return differentiable({x, output.trained_weight(), output.bias}, [&]() -> ForwardResult {
+    const int64_t chunk_size = rows_per_chunk(x, output.out_size());
+    const int64_t step = kernels::divide_up(chunk_size, passes) * passes;
+    at::Tensor total;
+    for (int64_t first = 0; first < x.size(0); first += step) {
+      const int64_t rows = std::min(step, x.size(0) - first);
+      const at::Tensor chunk = x.narrow(0, first, rows);
+      const at::Tensor logits = chunk_logits(chunk, output);
+      const at::Tensor sum =
+          loss(logits, labels.narrow(0, first / passes, rows / passes), gradients.wanted() ? logits : at::Tensor());
+      total = first == 0 ? sum : total + sum;
+      gradients.add(first, chunk, logits);
+    }
+    return {total, gradients.all(), scale_gradients};
+  });
+}
+
 // From logits, in rows of two warps that start at odd addresses, and from an output layer with and without a bias.
 Tensors cross_entropy_trial(const at::TensorOptions& options) {
   const auto input = [&](at::IntArrayRef sizes, const at::TensorOptions& its_options, uint64_t seed) {
@@ -181,24 +205,38 @@ at::Tensor linear_cross_entropy(const at::Tensor& x, const Projection& output, c
   if (x.scalar_type() == at::kHalf || output.low_rank || !(takes_fast_path(x) || kCrossEntropyPath.takes(x))) {
     return cross_entropy(linear(x, output), targets, smoothing);
   }
-  const int64_t classes = output.out_size();
-  const at::Tensor labels = checked_targets(targets, x.size(0), classes);
-  const OutputGradients gradients(x, output);
-  return differentiable({x, output.trained_weight(), output.bias}, [&]() -> ForwardResult {
-    const int64_t chunk_size = rows_per_chunk(x, classes);
-    at::Tensor total;
-    for (int64_t first = 0; first < x.size(0); first += chunk_size) {
-      const int64_t rows = std::min(chunk_size, x.size(0) - first);
-      const at::Tensor chunk = x.narrow(0, first, rows);
-      const at::Tensor logits = chunk_logits(chunk, output);
-      const at::Tensor loss =
-          loss_and_gradient(logits, labels.narrow(0, first, rows), label_weights(smoothing, classes),
-                            gradients.wanted() ? logits : at::Tensor());
-      total = first == 0 ? loss : total + loss;
-      gradients.add(first, chunk, logits);
-    }
-    return {total, gradients.all(), scale_gradients};
-  });
+  const kernels::LabelWeights weights = label_weights(smoothing, output.out_size());
+  return output_layer_loss(x, 1, output, targets,
+                           [&](const at::Tensor& logits, const at::Tensor& labels, const at::Tensor& gradient) {
+                             return loss_and_gradient(logits, labels, weights, gradient);
+                           });
+}
+
+at::Tensor consistent_cross_entropy(const at::Tensor& first, const at::Tensor& second, const at::Tensor& targets,
+                                    double smoothing, double consistency) {
+  const at::Tensor log_p = at_least_float32(first).log_softmax(1);
+  const at::Tensor log_q = at_least_float32(second).log_softmax(1);
+  const at::Tensor divergences = ((log_p.exp() - log_q.exp()) * (log_p - log_q)).sum();
+  return (cross_entropy(first, targets, smoothing) + cross_entropy(second, targets, smoothing) +
+          (divergences - divergences.detach()) * consistency) /
+         2;
+}
+
+at::Tensor consistent_linear_cross_entropy(const at::Tensor& first, const at::Tensor& second, const Projection& output,
+                                           const at::Tensor& targets, double smoothing, double consistency) {
+  if (output.low_rank || !takes_fast_path(first)) {
+    return consistent_cross_entropy(linear(first, output), linear(second, output), targets, smoothing, consistency);
+  }
+  const kernels::LabelWeights weights = label_weights(smoothing, output.out_size());
+  return output_layer_loss(
+      at::stack({first, second}, 1).flatten(0, 1), 2, output, targets,
+      [&](const at::Tensor& logits, const at::Tensor& labels, const at::Tensor& gradient) {
+        at::Tensor loss = logits.new_empty({}, at::kFloat);
+        kernels::run_on_pairs(
+            {matrix_of(logits), labels.const_data_ptr<int64_t>(), weights, matrix_of(gradient), {floats_of(loss)}},
+            static_cast<float>(consistency));
+        return loss;
+      });
 }
 
 }  // namespace rtrain::ops

@@ -1,4 +1,4 @@
-"""The losses `value` and `kl_divergence`, targets that are distributions, and distillation."""
+"""The losses `value` and `kl_divergence`, targets that are distributions, distillation and consistency."""
 
 import json
 import math
@@ -75,3 +75,23 @@ def test_logits_are_not_taken_for_probabilities(project):
     loss = {"class": "kl_divergence", "from": "data", "target": "wanted"}
     assert "say `target_type: logits`" in losses_of(project, 1, (3.0, -2.0, 0.0), kl=loss)
     assert "needs `target_type: logits`" in losses_of(project, 2, kl={**loss, "temperature": 2})
+
+
+def first_steps(project, name, *sets):
+    project.train("num_epochs=1", f"model={name}/epoch", *sets)
+    return [number for step in project.events("step", name)[:3] for number in (step["losses"]["ce"], step["grad_norm"])]
+
+
+@pytest.mark.device
+def test_consistency_compares_two_passes_that_differ_only_by_dropout(project):
+    consistent, still = "losses.ce.consistency=50", "network.drop.drop_prob=0"
+    same_passes = first_steps(project, "a", consistent, still)
+    assert same_passes == pytest.approx(first_steps(project, "b", still), rel=1e-3)
+
+    strong = first_steps(project, "c", consistent)
+    weak = first_steps(project, "d", "losses.ce.consistency=1e-6")
+    assert strong[0] == pytest.approx(weak[0], rel=1e-5)
+    assert strong[1] > 2 * weak[1]
+    # A second reader makes the loss take the logits in place of the hidden state.
+    reader = "losses.error={class: frame_error, from: logits, target: next}"
+    assert first_steps(project, "e", consistent, reader) == pytest.approx(strong, rel=1e-3)

@@ -20,7 +20,7 @@ def prepare(project, recipe):
     if recipe == "gpt2":
         small_corpora.running_text(project / "data/text")
         return [*SMALL, "vars.context=8", "accum_grad_multiple_step=1", "silence_warnings=[dropped_characters]"]
-    if recipe == "multi30k":
+    if recipe.startswith("multi30k"):
         project.run(*subwords, "data/multi30k/bpe8k.model")
     return ["train.num_windows=24"] if recipe == "shakespeare" else []
 

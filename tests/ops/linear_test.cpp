@@ -131,6 +131,36 @@ TEST_CASE("the output layer fused with cross entropy matches the two apart") {
   }
 }
 
+TEST_CASE("two passes report their mean cross entropy, and train on their divergences too") {
+  const auto [rows, classes] = GENERATE(table<int64_t, int64_t>({{0, 4}, {7, 13}, {259, 16411}}));
+  seed_torch(8);
+  const at::Tensor targets = at::randint(classes, {rows}, at::kInt);
+  const Operation fused = [&](const Tensors& t) {
+    return ops::consistent_linear_cross_entropy(t[0], t[1], {t[2], t[3]}, targets, 0.1, 2.5);
+  };
+  const Tensors inputs = {normal({rows, 5}), normal({rows, 5}), normal({5, classes}, 0.5), normal({classes})};
+  check_against_plain(fused, inputs, 2);
+
+  const auto written_out = [&](double consistency) {
+    return result_and_gradients(
+        [&](const Tensors& t) {
+          const at::Tensor a = (t[0].mm(t[2]) + t[3]).log_softmax(1);
+          const at::Tensor b = (t[1].mm(t[2]) + t[3]).log_softmax(1);
+          const at::Tensor divergences = (a.exp() * (a - b)).sum() + (b.exp() * (b - a)).sum();
+          return (ops::cross_entropy(a, targets, 0.1) + ops::cross_entropy(b, targets, 0.1) +
+                  consistency * divergences) /
+                 2;
+        },
+        inputs);
+  };
+  Tensors expected = written_out(2.5);
+  expected[0] = written_out(0)[0];
+  const Tensors found = result_and_gradients(fused, inputs);
+  for (size_t i = 0; i < found.size(); ++i) {
+    CHECK(relative_error(found[i], expected[i]) < 1e-4);
+  }
+}
+
 TEST_CASE("in float16 the loss scale saves the gradients of unlikely labels") {
   const at::Tensor x = at::ones({1, 1}, at::kHalf);
   const at::Tensor weight = at::zeros({1, 2}, at::kHalf);

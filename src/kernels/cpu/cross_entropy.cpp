@@ -19,47 +19,104 @@ float largest_of(Floats x, int64_t size) {
   return max_of(largest);
 }
 
-// `powers` is working memory for a row.
-double row_loss(Floats logits, int64_t size, int64_t target, LabelWeights weights, Floats gradient, float* powers) {
-  const float largest = largest_of(logits, size);
-  Vec power_sum{};
-  Vec logit_sum{};
-  for_each_vector(size, [&](int64_t i, auto n) {
-    const Vec shifted = load(logits + i, n) - largest;
-    const Vec power = first_lanes(exp(shifted), n);
-    store(powers + i, power);
-    power_sum += power;
-    logit_sum += first_lanes(shifted, n);
-  });
-  const float total = sum_of(power_sum);
-  double loss = std::log(total) - (weights.target - weights.other) * (load(logits + target, 1)[0] - largest);
-  // Without smoothing, other labels may have a logit of minus infinity.
-  if (weights.other != 0) {
-    loss -= weights.other * sum_of(logit_sum);
+// Leaves the row's probabilities in `powers`, once they are multiplied by `share`.
+struct RowLoss {
+  RowLoss(Floats logits, int64_t size, int64_t target, LabelWeights weights, float* powers) {
+    const float largest = largest_of(logits, size);
+    Vec power_sum{};
+    Vec logit_sum{};
+    for_each_vector(size, [&](int64_t i, auto n) {
+      const Vec shifted = load(logits + i, n) - largest;
+      const Vec power = first_lanes(exp(shifted), n);
+      store(powers + i, power);
+      power_sum += power;
+      logit_sum += first_lanes(shifted, n);
+    });
+    const float total = sum_of(power_sum);
+    share = 1 / total;
+    loss = std::log(total) - (weights.target - weights.other) * (load(logits + target, 1)[0] - largest);
+    // Without smoothing, other labels may have a logit of minus infinity.
+    if (weights.other != 0) {
+      loss -= weights.other * sum_of(logit_sum);
+    }
   }
-  if (gradient) {
-    const float share = 1 / total;
+
+  double loss;
+  float share;
+};
+
+// `powers` is working memory for a row.
+double loss_of_row(const CrossEntropyTask& task, int64_t row, float* powers) {
+  const int64_t size = task.logits.columns;
+  const int64_t target = task.targets[row];
+  const LabelWeights weights = task.weights;
+  const auto [loss, share] = RowLoss(task.logits[row], size, target, weights, powers);
+  if (task.gradient) {
+    const Floats gradient = task.gradient[row];
     for_each_vector(size, [&](int64_t i, auto n) { store(gradient + i, load(powers + i) * share - weights.other, n); });
-    store(gradient + target, splat(powers[target] / total - weights.target), 1);
+    store(gradient + target, splat(powers[target] * share - weights.target), 1);
   }
   return loss;
+}
+
+// With p and q the two distributions and d the difference of their logits, the two divergences add up to the sum of
+// (p - q) d. Its gradient for the first row is p - q + p (d - mean of d under p).
+double loss_of_pair(const CrossEntropyTask& task, float consistency, int64_t pair, float* p, float* q) {
+  const int64_t size = task.logits.columns;
+  const int64_t target = task.targets[pair];
+  const LabelWeights weights = task.weights;
+  const Floats a = task.logits[2 * pair];
+  const Floats b = task.logits[2 * pair + 1];
+  const RowLoss first(a, size, target, weights, p);
+  const RowLoss second(b, size, target, weights, q);
+  if (task.gradient) {
+    Vec under_p{};
+    Vec under_q{};
+    for_each_vector(size, [&](int64_t i, auto n) {
+      const Vec d = load(a + i, n) - load(b + i, n);
+      under_p += load(p + i) * d;
+      under_q += load(q + i) * d;
+    });
+    const float p_mean = sum_of(under_p) * first.share;
+    const float q_mean = sum_of(under_q) * second.share;
+    const Floats for_a = task.gradient[2 * pair];
+    const Floats for_b = task.gradient[2 * pair + 1];
+    for_each_vector(size, [&](int64_t i, auto n) {
+      const Vec d = load(a + i, n) - load(b + i, n);
+      const Vec p_i = load(p + i) * first.share;
+      const Vec q_i = load(q + i) * second.share;
+      const Vec wanted = kLaneIndex == static_cast<int32_t>(target - i) ? splat(weights.target) : splat(weights.other);
+      store(for_a + i, 0.5F * (p_i - wanted + consistency * (p_i - q_i + p_i * (d - p_mean))), n);
+      store(for_b + i, 0.5F * (q_i - wanted + consistency * (q_i - p_i - q_i * (d - q_mean))), n);
+    });
+  }
+  return (first.loss + second.loss) / 2;
+}
+
+// Sums loss(index, memory) over groups of `rows` rows. The memory has room for one group.
+template <typename Loss>
+void sum_losses(const CrossEntropyTask& task, int64_t rows, const Loss& loss) {
+  std::vector<double> losses(task.logits.rows / rows);
+  parallel_for(std::ssize(losses), rows_per_task(task.logits.columns), [&](int64_t begin, int64_t end) {
+    Scratch scratch;
+    float* memory = scratch.reserve(rows * round_up(task.logits.columns, kLanes));
+    for (int64_t i = begin; i < end; ++i) {
+      losses[i] = loss(i, memory);
+    }
+  });
+  *task.loss.sums = static_cast<float>(std::accumulate(losses.begin(), losses.end(), 0.0));
 }
 
 }  // namespace
 
 void run(const CrossEntropyTask& task) {
-  const Matrix logits = task.logits;
-  const Matrix gradient = task.gradient;
-  std::vector<double> losses(logits.rows);
-  parallel_for(logits.rows, rows_per_task(logits.columns), [&](int64_t begin, int64_t end) {
-    Scratch scratch;
-    float* powers = scratch.reserve(round_up(logits.columns, kLanes));
-    for (int64_t row = begin; row < end; ++row) {
-      losses[row] = row_loss(logits[row], logits.columns, task.targets[row], task.weights,
-                             gradient ? gradient[row] : Floats(), powers);
-    }
+  sum_losses(task, 1, [&](int64_t row, float* memory) { return loss_of_row(task, row, memory); });
+}
+
+void run_on_pairs(const CrossEntropyTask& task, float consistency) {
+  sum_losses(task, 2, [&](int64_t pair, float* memory) {
+    return loss_of_pair(task, consistency, pair, memory, memory + round_up(task.logits.columns, kLanes));
   });
-  *task.loss.sums = static_cast<float>(std::accumulate(losses.begin(), losses.end(), 0.0));
 }
 
 }  // namespace rtrain::kernels

@@ -30,7 +30,7 @@ class FrameLoss : public Loss {
   explicit FrameLoss(const Options& options)
       : from_(options.get<std::string>("from")), target_(options.get<std::string>("target")) {}
 
-  void add_logits_and_labels(const Options& options, NodeBuilder& build) const {
+  void add_logits_and_labels(const Options& options, NodeBuilder& build) {
     const Spec logits = build.dense_input("from");
     const Spec labels = build.input("target");
     if (labels.kind != Spec::Kind::integer || !labels.frame_shape.empty()) {
@@ -47,31 +47,47 @@ class FrameLoss : public Loss {
         throw setting->error("this is {}, but whole numbers are needed", positions.describe());
       }
       require_same_nesting(*setting, positions, logits);
+      has_positions_ = true;
     }
+  }
+
+  // Those frames of `all` that the target has a partner for.
+  at::Tensor paired_frames(const Sequences& all, const Inputs& inputs) const {
+    const auto [x, layout] = has_positions_ ? frames_at(all, inputs[2]) : all;
+    require_same_lengths(*layout, has_positions_ ? "positions" : from_, *inputs[1].layout, target_);
+    return x;
   }
 
   // `sum` is not called without frames.
   template <typename Sum>
   LossValue over_frames(const Inputs& inputs, const Sum& sum) const {
-    const auto [x, layout] = inputs.size() > 2 ? frames_at(inputs[0], inputs[2]) : inputs[0];
-    require_same_lengths(*layout, inputs.size() > 2 ? "positions" : from_, *inputs[1].layout, target_);
-    const int64_t frames = layout->rows();
+    const at::Tensor x = paired_frames(inputs[0], inputs);
+    const int64_t frames = x.size(0);
     return {frames == 0 ? x.new_zeros({}, at::kFloat) : sum(x, inputs[1].values), frames};
   }
 
   std::string from_;
   std::string target_;
+  bool has_positions_ = false;
 };
 
 class CrossEntropy final : public FrameLoss, public LogitsConsumer<LossValue> {
  public:
   CrossEntropy(const Options& options, NodeBuilder& build)
-      : FrameLoss(options), smoothing_(options.between("label_smoothing", 0, 1, 0)) {
+      : FrameLoss(options),
+        smoothing_(options.between("label_smoothing", 0, 1, 0)),
+        consistency_(options.between("consistency", 0, 1000, 0)) {
     add_logits_and_labels(options, build);
   }
 
-  LossValue forward(const Inputs& inputs, Context& /*context*/) const override {
+  bool compares_two_passes() const override { return consistency_ > 0; }
+
+  LossValue forward(const Inputs& inputs, Context& context) const override {
     return over_frames(inputs, [&](const at::Tensor& logits, const at::Tensor& labels) {
+      if (context.training && compares_two_passes()) {
+        return ops::consistent_cross_entropy(logits, paired_frames(inputs.back(), inputs), labels, smoothing_,
+                                             consistency_);
+      }
       return ops::cross_entropy(logits, labels, smoothing_);
     });
   }
@@ -80,14 +96,20 @@ class CrossEntropy final : public FrameLoss, public LogitsConsumer<LossValue> {
     return over_frames(inputs, [&](const at::Tensor& hidden, const at::Tensor& labels) {
       // The output layer takes the time, and only it can make a finite hidden state give inf or nan.
       return context.within(layer, [&] {
-        return ops::linear_cross_entropy(hidden.to(context.compute_type), layer.projection(context), labels,
-                                         smoothing_);
+        const at::Tensor first = hidden.to(context.compute_type);
+        if (context.training && compares_two_passes()) {
+          const at::Tensor second = paired_frames(inputs.back(), inputs).to(context.compute_type);
+          return ops::consistent_linear_cross_entropy(first, second, layer.projection(context), labels, smoothing_,
+                                                      consistency_);
+        }
+        return ops::linear_cross_entropy(first, layer.projection(context), labels, smoothing_);
       });
     });
   }
 
  private:
   double smoothing_;
+  double consistency_;
 };
 
 // The cross entropy with a distribution for each frame, or the Kullback-Leibler divergence from it, which is that less
