@@ -107,6 +107,8 @@ foreach(folder ${folders})
     rtrain_test_on_stand_in(${folder} ${sources})
   endif()
 endforeach()
+# On a processor with AVX-512, the kernels' narrower loops would otherwise never run.
+rtrain_test(unit ops.avx2 env ATEN_CPU_CAPABILITY=avx2 $<TARGET_FILE:test_ops>)
 
 get_directory_property(tests TESTS)
 list(JOIN tests "\n" names)

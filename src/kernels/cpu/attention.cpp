@@ -25,7 +25,7 @@ constexpr int64_t kBlockRows = 24;
 class Block {
  public:
   void resize(int64_t rows, int64_t columns) {
-    stride_ = round_up(columns, kLanes);
+    stride_ = round_up(columns, kWideLanes);
     data_ = scratch_.reserve(rows * stride_);
   }
   void clear(int64_t rows) const { std::fill_n(data_, rows * stride_, 0.0F); }
@@ -93,6 +93,7 @@ struct PositionSums {
 };
 
 // Attention for one head at a time, with the working memory of one thread.
+template <typename Lanes>
 class HeadWorker {
  public:
   HeadWorker(const AttentionTask& task, const std::vector<HeadPositions>& positions, const AttentionRows& rows)
@@ -135,12 +136,15 @@ class HeadWorker {
   }
 
  private:
+  using V = typename Lanes::Vector;
+  static constexpr Lanes kWhole{};
+
   // These two copy one head of one row.
   void read(Floats from, float* to, float factor = 1) const {
-    for_each_vector(size_, [&](int64_t c, auto n) { store(to + c, load(from + c, n) * factor); });
+    for_each_vector(size_, [&](int64_t c, auto n) { store(to + c, load(from + c, n) * factor); }, kWhole);
   }
   void write(const float* from, Floats to, float factor = 1) const {
-    for_each_vector(size_, [&](int64_t c, auto n) { store(to + c, load(from + c) * factor, n); });
+    for_each_vector(size_, [&](int64_t c, auto n) { store(to + c, load(from + c, kWhole) * factor, n); }, kWhole);
   }
 
   void turn_rows(const Block& block, int64_t count, int64_t first_position, float direction = 1) const {
@@ -201,8 +205,8 @@ class HeadWorker {
     for (int64_t i = 0; i < count_ && !task_.mask.is_identity(); ++i) {
       const RowMask factors = mask_of(i);
       float* weights = weights_[i];
-      for (int64_t j = 0, seen = seen_, first = first_seen_; j < seen; j += kLanes) {
-        store(weights + j, load(weights + j) * factors.at(first + j));
+      for (int64_t j = 0, seen = seen_, first = first_seen_; j < seen; j += kWhole) {
+        store(weights + j, load(weights + j, kWhole) * factors.at(first + j, kWhole));
       }
     }
     multiply_small(weights_.factor(), values_.strips(first_seen_), outputs_.result(count_, size_, seen_));
@@ -240,12 +244,15 @@ class HeadWorker {
 
   // to = queries_ + bias, with the bias scaled as the queries are.
   void add_query_bias(Matrix bias, const Block& to) const {
-    for_each_vector(size_, [&](int64_t c, auto n) {
-      const Vec shift = bias ? load(bias[head_] + c, n) * scale_ : Vec{};
-      for (int64_t i = 0; i < count_; ++i) {
-        store(to[i] + c, load(queries_[i] + c) + shift);
-      }
-    });
+    for_each_vector(
+        size_,
+        [&](int64_t c, auto n) {
+          const V shift = bias ? load(bias[head_] + c, n) * scale_ : V{};
+          for (int64_t i = 0; i < count_; ++i) {
+            store(to[i] + c, load(queries_[i] + c, kWhole) + shift);
+          }
+        },
+        kWhole);
   }
 
   void compute_weights() {
@@ -270,10 +277,11 @@ class HeadWorker {
       float* row = weights_[i];
       if (task_.distance_bias) {
         const Floats bias = task_.distance_bias[head_] + bias_column(i);
-        for_each_vector(seen_, [&](int64_t j, auto n) { store(row + j, load(row + j) + load(bias + j, n)); });
+        for_each_vector(
+            seen_, [&](int64_t j, auto n) { store(row + j, load(row + j, kWhole) + load(bias + j, n)); }, kWhole);
       }
       std::fill_n(row, task_.window.first_key(position_of(i)) - first_seen_, -std::numeric_limits<float>::infinity());
-      softmax(row, task_.window.end_key(position_of(i), key_count_) - first_seen_, scores.columns);
+      softmax(row, task_.window.end_key(position_of(i), key_count_) - first_seen_, scores.columns, kWhole);
     }
   }
 
@@ -284,17 +292,20 @@ class HeadWorker {
     const int64_t seen = seen_;
     float* weights = weights_[i];
     float* gradients = score_gradients_[i];
-    Vec sum{};
-    for_each_vector(seen, [&](int64_t j, auto n) {
-      const Vec gradient = first_lanes(load(gradients + j) * factors.at(first + j), n);
-      store(gradients + j, gradient);
-      sum += gradient * load(weights + j);
-    });
+    V sum{};
+    for_each_vector(
+        seen,
+        [&](int64_t j, auto n) {
+          const V gradient = first_lanes(load(gradients + j, kWhole) * factors.at(first + j, kWhole), n);
+          store(gradients + j, gradient);
+          sum += gradient * load(weights + j, kWhole);
+        },
+        kWhole);
     const float mean = sum_of(sum);
-    for (int64_t j = 0; j < seen; j += kLanes) {
-      const Vec weight = load(weights + j);
-      store(gradients + j, weight * (load(gradients + j) - mean));
-      store(weights + j, weight * factors.at(first + j));
+    for (int64_t j = 0; j < seen; j += kWhole) {
+      const V weight = load(weights + j, kWhole);
+      store(gradients + j, weight * (load(gradients + j, kWhole) - mean));
+      store(weights + j, weight * factors.at(first + j, kWhole));
     }
   }
 
@@ -303,7 +314,10 @@ class HeadWorker {
     for (int64_t i = 0; i < count_; ++i) {
       float* to = of_head + bias_column(i);
       const float* from = score_gradients_[i];
-      for_each_vector(seen_, [&](int64_t j, auto n) { store(to + j, load(to + j) + first_lanes(load(from + j), n)); });
+      for_each_vector(
+          seen_,
+          [&](int64_t j, auto n) { store(to + j, load(to + j, kWhole) + first_lanes(load(from + j, kWhole), n)); },
+          kWhole);
     }
   }
 
@@ -323,19 +337,22 @@ class HeadWorker {
 
     float* u_gradient = sums + starts.bias_u + head_ * size_;
     float* v_gradient = sums + starts.bias_v + head_ * size_;
-    for_each_vector(size_, [&](int64_t c, auto n) {
-      Vec u_sum{};
-      Vec v_sum{};
-      for (int64_t i = 0; i < count_; ++i) {
-        const Vec from_content = load(query_gradients_[i] + c);
-        const Vec from_position = load(position_query_gradients_[i] + c);
-        store(query_gradients_[i] + c, from_content + from_position);
-        u_sum += from_content;
-        v_sum += from_position;
-      }
-      store(u_gradient + c, load(u_gradient + c, n) + u_sum * scale_, n);
-      store(v_gradient + c, load(v_gradient + c, n) + v_sum * scale_, n);
-    });
+    for_each_vector(
+        size_,
+        [&](int64_t c, auto n) {
+          V u_sum{};
+          V v_sum{};
+          for (int64_t i = 0; i < count_; ++i) {
+            const V from_content = load(query_gradients_[i] + c, kWhole);
+            const V from_position = load(position_query_gradients_[i] + c, kWhole);
+            store(query_gradients_[i] + c, from_content + from_position);
+            u_sum += from_content;
+            v_sum += from_position;
+          }
+          store(u_gradient + c, load(u_gradient + c, n) + u_sum * scale_, n);
+          store(v_gradient + c, load(v_gradient + c, n) + v_sum * scale_, n);
+        },
+        kWhole);
   }
 
   const AttentionTask& task_;
@@ -379,8 +396,8 @@ void attend(const AttentionTask& task, const AttentionRows& rows) {
     return;
   }
   const std::vector<HeadPositions> positions = split_position_table(task);
-  parallel_for(queue.total_cost(), cost_per_thread(task), [&](int64_t begin, int64_t end) {
-    HeadWorker worker(task, positions, rows);
+  parallel_for(queue.total_cost(), cost_per_thread(task), [&]<typename Lanes>(int64_t begin, int64_t end, Lanes) {
+    HeadWorker<Lanes> worker(task, positions, rows);
     queue.for_each(begin, end, [&](int64_t sequence, int64_t first_head, int64_t end_head) {
       worker.forward(sequence, first_head, end_head);
     });
@@ -402,15 +419,16 @@ void attend_backward(const AttentionTask& task, const AttentionRows& rows, const
                         [&](int64_t sequence) { return task.group_size() * cost_of_head(task, sequence); });
   const std::vector<HeadPositions> positions = split_position_table(task);
   const PositionSums starts(task);
-  const std::vector<float> totals = parallel_sums(
-      queue.total_cost(), cost_per_thread(task), starts.end, [&](int64_t begin, int64_t end, float* sums) {
-        HeadWorker worker(task, positions, rows);
-        queue.for_each(begin, end, [&](int64_t sequence, int64_t first_head, int64_t end_head) {
-          for (int64_t kv_head = first_head; kv_head < end_head; ++kv_head) {
-            worker.backward(sequence, kv_head, gradients, sums);
-          }
-        });
-      });
+  const std::vector<float> totals =
+      parallel_sums(queue.total_cost(), cost_per_thread(task), starts.end,
+                    [&]<typename Lanes>(int64_t begin, int64_t end, float* sums, Lanes) {
+                      HeadWorker<Lanes> worker(task, positions, rows);
+                      queue.for_each(begin, end, [&](int64_t sequence, int64_t first_head, int64_t end_head) {
+                        for (int64_t kv_head = first_head; kv_head < end_head; ++kv_head) {
+                          worker.backward(sequence, kv_head, gradients, sums);
+                        }
+                      });
+                    });
 
   const auto hand_over = [&](int64_t begin, int64_t end, float* to) {
     if (to != nullptr) {

@@ -6,7 +6,7 @@
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/rotation.h"
 #include "kernels/cpu/scratch.h"
-#include "kernels/cpu/simd.h"
+#include "kernels/cpu/vector_math.h"
 
 // Attention for a few queries, as in decoding. Keys and values are read in place, a block at a time, and all queries
 // use a block while it is in the processor's cache. The softmax is updated from block to block (Milakov and

@@ -5,11 +5,10 @@
 
 #include "kernels/cpu/product_share.h"
 #include "kernels/cpu/scratch.h"
+#include "kernels/cpu/wide_vectors.h"
 
 #if defined(__x86_64__)
 #include <immintrin.h>
-
-#define RTRAIN_BFLOAT16 gnu::target("avx512f,avx512bw,avx512vl,avx512bf16")
 
 // The instruction multiplies pairs of neighbours in depth. So rows of a and columns of b alike, called lines here, are
 // copied to panels: for each pair of depths, one vector with that pair of 16 lines.
@@ -109,22 +108,6 @@ Panels pack_lines(Bfloat16Factor x, int64_t lines, int64_t depth, Scratch& scrat
   return panels;
 }
 
-[[RTRAIN_BFLOAT16]] RTRAIN_INLINE __m512 load_sums(Floats from, __mmask16 lanes) {
-  if (from.is_float32()) {
-    return _mm512_maskz_loadu_ps(lanes, from.data);
-  }
-  return bits_as<__m512>(bits_as<Pairs>(_mm512_maskz_cvtepu16_epi32(lanes, _mm256_maskz_loadu_epi16(lanes, from.data)))
-                         << 16);
-}
-
-[[RTRAIN_BFLOAT16]] RTRAIN_INLINE void store_sums(Floats to, __mmask16 lanes, __m512 sums) {
-  if (!to.is_float32()) {
-    _mm256_mask_storeu_epi16(to.data, lanes, bits_as<__m256i>(_mm512_cvtneps_pbh(sums)));
-  } else {
-    _mm512_mask_storeu_ps(to.data, lanes, sums);
-  }
-}
-
 template <int Count>
 [[RTRAIN_BFLOAT16]] void multiply_tile(const int32_t* a, const Pairs* b, const Panels& panels, Matrix start,
                                        Matrix result) {
@@ -145,16 +128,15 @@ template <int Count>
       }
     }
   }
-  const auto last_lanes = static_cast<__mmask16>(lowest_bits(result.columns - (Count - 1) * kPanelLines));
+  const WidePart last_lanes(result.columns - (Count - 1) * kPanelLines);
 #pragma GCC unroll 8
   for (int row = 0; row < kTileRows; ++row) {
 #pragma GCC unroll 3
     for (int v = 0; v < Count; ++v) {
       if (row < result.rows) {
-        const __mmask16 lanes = v + 1 == Count ? last_lanes : 0xffff;
-        const __m512 sum = sums[row][v];
-        store_sums(result[row] + v * kPanelLines, lanes,
-                   start ? sum + load_sums(start[row] + v * kPanelLines, lanes) : sum);
+        const WidePart lanes = v + 1 == Count ? last_lanes : WidePart();
+        const Vec512 sum = sums[row][v];
+        store(result[row] + v * kPanelLines, start ? sum + load(start[row] + v * kPanelLines, lanes) : sum, lanes);
       }
     }
   }
@@ -209,7 +191,7 @@ void multiply_through_depth(Bfloat16Factor a, Bfloat16Factor b, int64_t depth, i
 
 }  // namespace
 
-bool multiplies_bfloat16() { return __builtin_cpu_supports("avx512bf16"); }
+bool multiplies_bfloat16() { return has_avx512_bfloat16(); }
 bool has_matrix_unit() { return __builtin_cpu_supports("amx-bf16"); }
 
 void multiply(Bfloat16Factor a, Bfloat16Factor b, int64_t depth, Matrix start, Matrix result) {

@@ -129,7 +129,9 @@ struct Plan {
 };
 
 void copy(Floats from, Floats to, int64_t size) {
-  vectorized([=] { for_each_vector(size, [=](int64_t i, auto n) { store(to + i, load(from + i, n), n); }); });
+  with_widest_vectors([=](auto lanes) {
+    for_each_vector(size, [=](int64_t i, auto n) { store(to + i, load(from + i, n), n); }, lanes);
+  });
 }
 
 // The slots of all input frames that a block's windows cover.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <span>
 
-#include "kernels/cpu/simd.h"
+#include "kernels/cpu/wide_vectors.h"
 
 namespace rtrain::kernels {
 namespace {
@@ -38,31 +38,33 @@ ConvScheme winograd_scheme() {
           .output = {{1, 1, 1, 1, 1, 0}, {0, 1, -1, 2, -2, 0}, {0, 1, 1, 4, 4, 0}, {0, 1, -1, 8, -8, 1}}};
 }
 
-template <int Vectors>
-RTRAIN_INLINE void combine_vectors(std::span<const RunMap::Term> terms, const float* from, float* to) {
-  Vec sums[Vectors] = {};
+template <int Vectors, typename Lanes>
+RTRAIN_INLINE void combine_vectors(std::span<const RunMap::Term> terms, const float* from, float* to, Lanes lanes) {
+  typename Lanes::Vector sums[Vectors] = {};
   for (const RunMap::Term& term : terms) {
-#pragma GCC unroll 8
+#pragma GCC unroll 4
     for (int i = 0; i < Vectors; ++i) {
-      sums[i] += term.weight * load(from + term.from + i * kLanes);
+      sums[i] += term.weight * load(from + term.from + i * lanes, lanes);
     }
   }
-#pragma GCC unroll 8
+#pragma GCC unroll 4
   for (int i = 0; i < Vectors; ++i) {
-    store(to + i * kLanes, sums[i]);
+    store(to + i * lanes, sums[i]);
   }
 }
 
-RTRAIN_INLINE void combine_run(std::span<const RunMap::Term> terms, const float* from, float* to, int64_t width) {
+template <typename Lanes>
+RTRAIN_INLINE void combine_run(std::span<const RunMap::Term> terms, const float* from, float* to, int64_t width,
+                               Lanes lanes) {
   int64_t i = 0;
-  for (; i + 8 * kLanes <= width; i += 8 * kLanes) {
-    combine_vectors<8>(terms, from + i, to + i);
+  for (; i + 4 * lanes <= width; i += 4 * lanes) {
+    combine_vectors<4>(terms, from + i, to + i, lanes);
   }
-  for (; i + 4 * kLanes <= width; i += 4 * kLanes) {
-    combine_vectors<4>(terms, from + i, to + i);
+  for (; i + 2 * lanes <= width; i += 2 * lanes) {
+    combine_vectors<2>(terms, from + i, to + i, lanes);
   }
   for (; i + kLanes <= width; i += kLanes) {
-    combine_vectors<1>(terms, from + i, to + i);
+    combine_vectors<1>(terms, from + i, to + i, Whole{});
   }
   for (; i < width; ++i) {
     float sum = 0;
@@ -102,7 +104,7 @@ RunMap RunMap::transposed() const {
 }
 
 void RunMap::apply(const float* from, float* to) const {
-  vectorized([from, to, this] {
+  with_widest_vectors([from, to, this](auto lanes) {
     const Term* const terms = terms_.data();
     const int64_t width = width_;
     // An image of one channel is only gathered, which needs none of the loops below.
@@ -114,7 +116,7 @@ void RunMap::apply(const float* from, float* to) const {
     }
     int64_t begin = 0;
     for (const int64_t end : ends_) {
-      combine_run({terms + begin, terms + end}, from, to + terms[begin].to, width);
+      combine_run({terms + begin, terms + end}, from, to + terms[begin].to, width, lanes);
       begin = end;
     }
   });

@@ -198,7 +198,8 @@ void multiply_int8(const PackedProduct& product) {
   auto* multiply_block = multiply_quantized<PortableDot>;
 #if defined(__x86_64__)
   if (has_avx2()) {
-    multiply_block = __builtin_cpu_supports("avx512vnni") ? multiply_quantized_vnni : multiply_quantized_avx2;
+    multiply_block =
+        has_avx512() && __builtin_cpu_supports("avx512vnni") ? multiply_quantized_vnni : multiply_quantized_avx2;
   }
 #endif
   for_each_packed_block(product, product.weights.depth, [&](int64_t row, int64_t rows, int64_t strip, int64_t end) {

@@ -7,7 +7,7 @@
 
 #include "kernels/cpu/aligned_floats.h"
 #include "kernels/cpu/parallel.h"
-#include "kernels/cpu/simd.h"
+#include "kernels/cpu/vector_math.h"
 
 // Each lane of a vector works on a frame of its own, so the transform is the textbook one, without shuffles.
 // A real transform of size N is a complex one of size N / 2, on the even and odd samples as real and imaginary parts.

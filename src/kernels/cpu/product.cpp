@@ -88,6 +88,11 @@ RTRAIN_INLINE void multiply_rows(Factor a, Strips b, const Product& product) {
     multiply_tile<V, Rows, 2>(a, b.from(column).data, b.row_stride, product.block(0, Rows, column, kStrip));
   }
   const float* rest = b.from(column).data;
+  if (constexpr int64_t kHalf = kStrip / 2; kHalf > kLanes && column + kHalf <= product.columns) {
+    multiply_tile<V, Rows, 1>(a, rest, b.row_stride, product.block(0, Rows, column, kHalf));
+    column += kHalf;
+    rest += kHalf;
+  }
   for (; column + kLanes <= product.columns; column += kLanes, rest += kLanes) {
     multiply_tile<Vec, Rows, 1>(a, rest, b.row_stride, product.block(0, Rows, column, kLanes));
   }

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "kernels/cpu/simd.h"
+#include "kernels/cpu/wide_vectors.h"
 #include "kernels/mask.h"
 
 namespace rtrain::kernels {
@@ -12,13 +12,11 @@ class RowMask {
  public:
   RowMask(const Mask& mask, int64_t row) : threshold_(mask.threshold), scale_(mask.scale), draws_(mask, row) {}
 
-  // The factors of the eight columns from `column` on.
-  RTRAIN_INLINE Vec at(int64_t column) const {
-    if (threshold_ == 0) {
-      return splat(scale_);
-    }
-    const BitsVec draws = draws_.at(bits_as<BitsVec>(kLaneIndex) + static_cast<uint32_t>(column));
-    return bits_as<IntVec>(draws) < threshold_ ? Vec{} : splat(scale_);
+  // The factors of a vector of columns from `column` on.
+  template <typename Lanes = Whole, typename V = typename Lanes::Vector>
+  RTRAIN_INLINE V at(int64_t column, Lanes lanes = {}) const {
+    const V kept = splat<V>(scale_);
+    return threshold_ == 0 ? kept : if_less(draws_.at(count_from(column, lanes)), threshold_, V{}, kept);
   }
 
  private:

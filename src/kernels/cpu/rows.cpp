@@ -23,16 +23,20 @@ void run(const ResidualTask& task) {
   const Matrix x = task.x;
   const Matrix stream = task.stream;
   const Matrix y = task.y;
-  parallel_for(x.rows, rows_per_task(x.columns), [&](int64_t begin, int64_t end) {
+  parallel_for(x.rows, rows_per_task(x.columns), [&]<typename Lanes>(int64_t begin, int64_t end, Lanes lanes) {
+    using V = typename Lanes::Vector;
     for (int64_t row = begin; row < end; ++row) {
       const RowMask factors(task.mask, row);
       const Floats in = x[row];
       const Floats out = y[row];
       const Floats base = stream ? stream[row] : Floats();
-      for_each_vector(x.columns, [&](int64_t i, auto n) {
-        const Vec masked = load(in + i, n) * factors.at(i);
-        store(out + i, base ? load(base + i, n) + masked : masked, n);
-      });
+      for_each_vector(
+          x.columns,
+          [&](int64_t i, auto n) {
+            const V masked = load(in + i, n) * factors.at(i, lanes);
+            store(out + i, base ? load(base + i, n) + masked : masked, n);
+          },
+          lanes);
     }
   });
 }
@@ -41,18 +45,22 @@ void run(const MaskedSumsTask& task) {
   const Matrix x = task.x;
   const Matrix y = task.y;
   parallel_sums_into(task.sums.sums, x.rows, rows_per_task(x.columns), x.columns,
-                     [&](int64_t begin, int64_t end, float* sums) {
+                     [&]<typename Lanes>(int64_t begin, int64_t end, float* sums, Lanes lanes) {
+                       using V = typename Lanes::Vector;
                        for (int64_t row = begin; row < end; ++row) {
                          const RowMask factors(task.mask, row);
                          const Floats in = x[row];
                          const Floats out = y ? y[row] : Floats();
-                         for_each_vector(x.columns, [&](int64_t i, auto n) {
-                           const Vec masked = load(in + i, n) * factors.at(i);
-                           store(sums + i, load(sums + i) + masked);
-                           if (out) {
-                             store(out + i, masked, n);
-                           }
-                         });
+                         for_each_vector(
+                             x.columns,
+                             [&](int64_t i, auto n) {
+                               const V masked = load(in + i, n) * factors.at(i, lanes);
+                               store(sums + i, load(sums + i, lanes) + masked);
+                               if (out) {
+                                 store(out + i, masked, n);
+                               }
+                             },
+                             lanes);
                        }
                      });
 }
@@ -81,11 +89,12 @@ void select_columns(Matrix x, std::span<const int64_t> columns, Matrix y) {
 }
 
 void select_rows(Matrix x, std::span<const int64_t> rows, Matrix y) {
-  parallel_for(y.rows, rows_per_task(y.columns), [&](int64_t begin, int64_t end) {
+  parallel_for(y.rows, rows_per_task(y.columns), [&]<typename Lanes>(int64_t begin, int64_t end, Lanes lanes) {
+    using V = typename Lanes::Vector;
     for (int64_t row = begin; row < end; ++row) {
       const Floats in = rows[row] < 0 ? Floats() : x[rows[row]];
       const Floats out = y[row];
-      for_each_vector(y.columns, [&](int64_t i, auto n) { store(out + i, in ? load(in + i, n) : Vec{}, n); });
+      for_each_vector(y.columns, [&](int64_t i, auto n) { store(out + i, in ? load(in + i, n) : V{}, n); }, lanes);
     }
   });
 }

@@ -11,7 +11,7 @@
 //
 //   parallel_for(x.rows, rows_per_task(x.columns), [&](int64_t begin, int64_t end) {
 //     for (int64_t row = begin; row < end; ++row) {
-//       for_each_vector(x.columns, [&](int64_t i, auto n) { store(y[row] + i, sigmoid(load(x[row] + i, n)), n); });
+//       for_each_vector(x.columns, [&](int64_t i, auto n) { store(y[row] + i, 2 * load(x[row] + i, n), n); });
 //     }
 //   });
 namespace rtrain::kernels {
@@ -49,12 +49,13 @@ constexpr int64_t round_up(int64_t value, int64_t unit) { return ceil_div(value,
 
 // The count of a whole vector, known when compiling. The last vector of a row has an int64_t count instead.
 struct Whole {
+  using Vector = Vec;
   constexpr operator int64_t() const { return kLanes; }
 };
 
 // Calls body(index, count) for the vectors that cover `size` elements.
 template <typename Body>
-RTRAIN_INLINE void for_each_vector(int64_t size, const Body& body) {
+RTRAIN_INLINE void for_each_vector(int64_t size, const Body& body, Whole = {}) {
   int64_t i = 0;
   for (; i + kLanes <= size; i += kLanes) {
     body(i, Whole{});
@@ -69,7 +70,10 @@ RTRAIN_INLINE To bits_as(From from) {
   return __builtin_bit_cast(To, from);
 }
 
-RTRAIN_INLINE Vec splat(float x) { return x - Vec{}; }
+template <typename V = Vec>
+RTRAIN_INLINE V splat(float x) {
+  return x - V{};
+}
 
 RTRAIN_INLINE Vec load(const float* from, Whole = {}) {
   Vec x;
@@ -118,6 +122,11 @@ RTRAIN_INLINE void store(Floats to, Vec x, int64_t count) {
 
 constexpr IntVec kLaneIndex = {0, 1, 2, 3, 4, 5, 6, 7};
 
+// first, first + 1, ...
+RTRAIN_INLINE BitsVec count_from(int64_t first, Whole = {}) {
+  return bits_as<BitsVec>(kLaneIndex) + static_cast<uint32_t>(first);
+}
+
 // x in the first `count` lanes and `other` in the rest, for reductions.
 RTRAIN_INLINE Vec first_lanes(Vec x, Whole, float = 0) { return x; }
 RTRAIN_INLINE Vec first_lanes(Vec x, int64_t count, float other = 0) {
@@ -128,11 +137,10 @@ RTRAIN_INLINE Vec first_lanes(Vec x, int64_t count, float other = 0) {
 RTRAIN_INLINE Vec max(Vec a, Vec b) { return a > b ? a : b; }
 RTRAIN_INLINE Vec min(Vec a, Vec b) { return a < b ? a : b; }
 
-RTRAIN_INLINE Vec abs(Vec x) { return bits_as<Vec>(bits_as<BitsVec>(x) & 0x7fffffffU); }
-
-RTRAIN_INLINE Vec with_sign_of(Vec magnitude, Vec x) {
-  return bits_as<Vec>(bits_as<BitsVec>(magnitude) | (bits_as<BitsVec>(x) & 0x80000000U));
-}
+// a < b ? x : y, and the same for <=, in a form that wide vectors have too.
+RTRAIN_INLINE Vec if_less(Vec a, Vec b, Vec x, Vec y) { return a < b ? x : y; }
+RTRAIN_INLINE Vec if_less(BitsVec a, int32_t b, Vec x, Vec y) { return bits_as<IntVec>(a) < b ? x : y; }
+RTRAIN_INLINE Vec if_at_most(Vec a, Vec b, Vec x, Vec y) { return a <= b ? x : y; }
 
 // For magnitudes below 2^22; ties go to the even one. Adding 1.5 * 2^23 leaves the integer in the low bits.
 RTRAIN_INLINE IntVec nearest_integers(Vec x) {
@@ -158,32 +166,6 @@ RTRAIN_INLINE float max_of(Vec x) {
   x = max(x, __builtin_shufflevector(x, x, 4, 5, 6, 7, 0, 1, 2, 3));
   x = max(x, __builtin_shufflevector(x, x, 2, 3, 0, 1, 6, 7, 4, 5));
   return x[0] > x[1] ? x[0] : x[1];
-}
-
-// Within 2e-7 of the true value. It is 0 below -87, so never denormal, and infinite above 88.4. NaN stays NaN.
-RTRAIN_INLINE Vec exp(Vec x) {
-  constexpr float kLowest = -87.0F;
-  // Adding 1.5 * 2^23 rounds to an integer and leaves it, with the exponent's bias, in the low bits.
-  constexpr float kShift = 12582912.0F + 127.0F;
-  const Vec bounded = min(splat(89.0F), max(splat(kLowest), x));
-  const Vec shifted = bounded * 1.44269504F + kShift;
-  const Vec n = shifted - kShift;
-  const Vec r = bounded - n * 0.693359375F + n * 2.12194440e-4F;
-  const Vec series =
-      1.0F +
-      r * (1.0F + r * (0.49999994F + r * (0.16666521F + r * (0.04166839F + r * (0.00836871F + r * 0.00138146F)))));
-  const Vec result = series * bits_as<Vec>(bits_as<BitsVec>(shifted) << 23);
-  return x < kLowest ? Vec{} : result;
-}
-
-RTRAIN_INLINE Vec sigmoid(Vec x) { return 1.0F / (1.0F + exp(-x)); }
-
-RTRAIN_INLINE Vec tanh(Vec x) {
-  const Vec e = exp(-2.0F * abs(x));
-  const Vec square = x * x;
-  // Near 0 the quotient would lose digits.
-  const Vec series = x + x * square * (-1.0F / 3 + square * (2.0F / 15 - square * (17.0F / 315)));
-  return square < 0.02F ? series : with_sign_of((1.0F - e) / (1.0F + e), x);
 }
 
 }  // namespace rtrain::kernels

@@ -6,7 +6,7 @@
 
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/scratch.h"
-#include "kernels/cpu/simd.h"
+#include "kernels/cpu/vector_math.h"
 
 // A row is read twice, the second time from the cache. The first pass finds its maximum and a score that k labels
 // reach. The second sums the exponentials, and looks at single labels only in the few blocks that hold such a score.

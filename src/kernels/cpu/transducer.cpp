@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "kernels/cpu/parallel.h"
-#include "kernels/cpu/simd.h"
+#include "kernels/cpu/vector_math.h"
 
 namespace rtrain::kernels {
 namespace {
