@@ -5,5 +5,5 @@ vars: {drop: 0.2}
 losses:
   ce: {consistency: 2}
 torch_amp: bfloat16  # twice as fast on a processor with bfloat16 instructions
-num_epochs: 70
+num_epochs: 64
 model: ../runs/multi30k-long/epoch

@@ -38,7 +38,7 @@ def write_trigram(file: Path, sentences: list[list[str]], words: set[str]) -> No
     for ngram, count in counts.items():
         totals[ngram[:-1]] += count
         kinds[ngram[:-1]] += 1
-    unigrams = [(word,) for word in sorted(words | {"<s>", "</s>", "<unk>"})]
+    unigrams: list[Ngram] = [(word,) for word in sorted(words | {"<s>", "</s>", "<unk>"})]
 
     def rest(history: Ngram) -> float:
         return discount * kinds[history] / totals[history] if totals[history] else 1

@@ -139,7 +139,7 @@ TEST_CASE("two passes report their mean cross entropy, and train on their diverg
     return ops::consistent_linear_cross_entropy(t[0], t[1], {t[2], t[3]}, targets, 0.1, 2.5);
   };
   const Tensors inputs = {normal({rows, 5}), normal({rows, 5}), normal({5, classes}, 0.5), normal({classes})};
-  check_against_plain(fused, inputs, 2);
+  check_against_plain(fused, inputs, 3);
 
   const auto written_out = [&](double consistency) {
     return result_and_gradients(
