@@ -101,6 +101,7 @@ Results TimedOutput::as_results(const Hypothesis& hypothesis, const LayoutPtr& f
 std::vector<WordOfLabels> TimedOutput::words_of(const Hypothesis& hypothesis) const {
   const std::span<const int32_t> labels = hypothesis.labels;
   std::vector<WordOfLabels> words;
+  words.reserve(hypothesis.words.size());
   for (const SpeltWord& word : hypothesis.words) {
     words.push_back({word.text, words.empty() ? 0 : words.back().end, word.end});
   }

@@ -60,7 +60,7 @@ class CtcAligner {
     double best = score_before(frame, state);
     uint8_t move = 0;
     // The blank between two labels may be left out if they differ.
-    const int64_t longest_move = state >= 2 && class_of(state) != class_of(state - 2) ? 2 : state >= 1 ? 1 : 0;
+    const uint8_t longest_move = state >= 2 && class_of(state) != class_of(state - 2) ? 2 : state >= 1 ? 1 : 0;
     for (uint8_t other = 1; other <= longest_move; ++other) {
       if (const double score = score_before(frame, state - other); score > best) {
         best = score;

@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "kernels/cpu/cross_entropy.h"
+#include "kernels/tiles.h"
 #include "ops/branch.h"
 #include "ops/differentiable.h"
 #include "ops/labels.h"

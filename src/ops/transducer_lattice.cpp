@@ -10,6 +10,7 @@
 #include <algorithm>
 
 #include "kernels/cpu/transducer.h"
+#include "kernels/tiles.h"
 #include "ops/differentiable.h"
 #include "ops/paths.h"
 #include "ops/run_task.h"

@@ -141,6 +141,7 @@ class GreedyTransducerSearch final : public TransducerSearch {
     const Layout& sources = *inputs[0].layout;
     std::vector<NBestList> lists(sources.size(), NBestList(1));
     std::vector<Progress> active;
+    active.reserve(sources.size());
     for (int64_t source = 0; source < sources.size(); ++source) {
       active.push_back({source});
     }
@@ -227,6 +228,7 @@ class TransducerBeamSearch final : public TransducerSearch {
     Prefixes prefixes(scorers_, sources, std::span(inputs).subspan(1), context);
     std::vector<NBestList> lists(sources.size());
     std::vector<Beam> beams;
+    beams.reserve(sources.size());
     for (int64_t source = 0; source < sources.size(); ++source) {
       beams.push_back({.open = {{source}}});
     }

@@ -148,7 +148,7 @@ class DistributionLoss final : public FrameLoss {
   }
 
  private:
-  const at::Tensor& checked(const at::Tensor& probs) const {
+  at::Tensor checked(const at::Tensor& probs) const {
     // Rounding to 16 bits moves the sum by less.
     const at::Tensor is_wrong = ((probs.sum(1) - 1).abs() > 0.02).any() | (probs < 0).any();
     if (!probs.is_cpu()) {
