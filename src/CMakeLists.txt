@@ -151,7 +151,7 @@ install(TARGETS rtrain)
 # The executable with its optional parts: libraries that it loads only when a config needs them.
 add_custom_target(program)
 add_dependencies(program rtrain)
-set_property(TARGET rtrain PROPERTY INSTALL_RPATH $ORIGIN/parts $ORIGIN/../lib/rtrain)
+set_property(TARGET rtrain APPEND PROPERTY INSTALL_RPATH $ORIGIN/parts $ORIGIN/../lib/rtrain)
 
 function(rtrain_part name)
   file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)

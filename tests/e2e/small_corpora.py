@@ -4,10 +4,10 @@ import gzip
 import io
 import math
 import random
-import struct
 import wave
 import zipfile
 
+import numpy as np
 from conftest import ROOT
 from tiny_models import ARCHIVE
 
@@ -26,14 +26,19 @@ def write(file, content):
     file.write_bytes(gzip.compress(data) if file.suffix == ".gz" else data)
 
 
-def spoken(text, rate):
-    pitches = [200 + 150 * DIGITS.index(word) for word in text.lower().split()]
-    samples = [int(9000 * math.sin(2 * math.pi * pitch * i / rate)) for pitch in pitches for i in range(rate // 3)]
+def as_wav(samples, rate):
+    """Without soundfile, which a GPU host may lack."""
     with io.BytesIO() as file:
         with wave.open(file, "wb") as sound:
             sound.setparams((1, 2, rate, 0, "NONE", ""))
-            sound.writeframes(struct.pack(f"<{len(samples)}h", *samples))
+            sound.writeframes((np.asarray(samples) * 32767).round().astype("<i2").tobytes())
         return file.getvalue()
+
+
+def spoken(text, rate):
+    pitches = [200 + 150 * DIGITS.index(word) for word in text.lower().split()]
+    samples = [0.275 * math.sin(2 * math.pi * pitch * i / rate) for pitch in pitches for i in range(rate // 3)]
+    return as_wav(samples, rate)
 
 
 def cmudict(folder):

@@ -7,7 +7,7 @@ import re
 
 import numpy as np
 import pytest
-import soundfile
+from small_corpora import as_wav, write
 
 RATE = 8000
 PITCHES = {"a": 324, "b": 799, "<": 1494, " ": 2511}
@@ -45,8 +45,7 @@ def speak(project, name, words, pause=0.3, rate=RATE):
             parts += [0.5 * np.sin(np.pi * time / TONE) ** 2 * np.sin(2 * np.pi * PITCHES[letter] * time)]
             parts += [np.zeros(round(GAP * rate))]
         marks.append((word, start, start + len(word) * (TONE + GAP) - GAP))
-    (project / name).parent.mkdir(exist_ok=True)
-    soundfile.write(project / name, np.concatenate(parts), rate)
+    write(project / name, as_wav(np.concatenate(parts), rate))
     return marks
 
 
@@ -179,7 +178,7 @@ def test_subtitles_have_short_lines_and_keep_text_as_text(tones):
 
 def test_a_folder_of_recordings_gives_a_folder_of_subtitles(tones):
     speak(tones, "talks/one.wav", ["a"])
-    speak(tones, "talks/more/two.flac", ["b"])
+    speak(tones, "talks/more/two.wav", ["b"])
     assert forward(tones, "--input", "talks").stdout.split() == ["b", "a"]
     assert "name a folder" in forward(tones, "--input", "talks", "--format", "srt", status=2).stderr
     forward(tones, "--input", "talks", "--format", "srt", "--output", "subtitles/")
@@ -190,20 +189,20 @@ def test_a_folder_of_recordings_gives_a_folder_of_subtitles(tones):
 @pytest.mark.parametrize("pause", [0.02, 0.7, 9])
 def test_windows_give_the_words_and_times_of_the_whole_recording(tones, pause):
     words = some_words(8 if pause == 9 else 90)
-    marks = speak(tones, "long.flac", words, pause)
-    tones.write("all.jsonl", json.dumps({"id": "long.flac", "audio": "long.flac", "text": " ".join(words)}))
+    marks = speak(tones, "long.wav", words, pause)
+    tones.write("all.jsonl", json.dumps({"id": "long.wav", "audio": "long.wav", "text": " ".join(words)}))
     tones.write("words.txt", "".join(f"{word} {' '.join(word)}\n" for word in set(words)))
     for name, sets in (
-        ("long.flac", []),
-        ("long.flac", ["network.best.words={lexicon: words.txt}"]),
+        ("long.wav", []),
+        ("long.wav", ["network.best.words={lexicon: words.txt}"]),
         ("all.jsonl", [ALIGN]),
     ):
         check_ctm(
-            forward(tones, "--input", name, "--format", "ctm", "--window", 7, sets=sets).stdout, marks, "long.flac"
+            forward(tones, "--input", name, "--format", "ctm", "--window", 7, sets=sets).stdout, marks, "long.wav"
         )
-    assert forward(tones, "--input", "long.flac").stdout == " ".join(words) + "\n"
+    assert forward(tones, "--input", "long.wav").stdout == " ".join(words) + "\n"
     with (
-        (tones / "long.flac").open("rb") as pipe,
+        (tones / "long.wav").open("rb") as pipe,
         tones.start("forward", "config.yaml", "--input", "-", stdin=pipe) as run,
     ):
         assert run.stdout.read().split() == words
@@ -225,8 +224,8 @@ def test_a_text_that_is_too_long_for_a_long_recording_is_named(tones):
 
 def test_memory_does_not_grow_with_the_recording(tones):
     def peak_megabytes(words):
-        speak(tones, "long.flac", ["ab"] * words, pause=30)
-        with tones.start("forward", "config.yaml", "--input", "long.flac") as process:
+        speak(tones, "long.wav", ["ab"] * words, pause=30)
+        with tones.start("forward", "config.yaml", "--input", "long.wav") as process:
             _, status, usage = os.wait4(process.pid, 0)
             assert status == 0, process.stderr.read()
         return usage.ru_maxrss >> 10

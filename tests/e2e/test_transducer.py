@@ -6,8 +6,8 @@ import random
 
 import numpy as np
 import pytest
-import soundfile
 from conftest import ROOT
+from small_corpora import as_wav, write
 
 NETWORK = {
     "acoustic": {"class": "linear", "from": "data", "out_dim": 16},
@@ -90,7 +90,7 @@ def test_later_audio_does_not_change_what_the_streaming_recipe_has_given(project
     shared = 3 * 2560 + 120
     start = rng.uniform(-0.3, 0.3, shared)
     for name, rest in ("short", []), ("long", rng.uniform(-0.9, 0.9, 9000)), ("quiet", np.zeros(4000)):
-        soundfile.write(project / f"{name}.wav", np.concatenate([start, rest]), 8000)
+        write(project / f"{name}.wav", as_wav(np.concatenate([start, rest]), 8000))
     project.write(
         "all.jsonl",
         "".join(json.dumps({"audio": f"{n}.wav", "text": "a b"}) + "\n" for n in ("short", "long", "quiet")),

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -75,3 +76,14 @@ def test_a_finding_of_one_sanitizer_tool_fails_the_stage(host):
 def test_a_rehearsal_says_what_it_has_skipped(host):
     results, _ = check(host, "exit 1", "--device", "cpu", "kernels", "sanitizer", "bandwidth")
     assert list(results["jobs"].values()) == ["skipped"] * 3
+
+
+def test_the_tests_for_a_gpu_import_only_what_its_host_has():
+    modules = {file.stem: file.read_text() for file in (ROOT / "tests/e2e").glob("*.py")}
+    waiting = [name for name, text in modules.items() if "pytest.mark.device" in text]
+    imported = set()
+    while waiting:
+        names = set(re.findall(r"^(?:import|from) (\w+)", modules[waiting.pop()], re.MULTILINE)) - imported
+        imported |= names
+        waiting += names & modules.keys()
+    assert imported - modules.keys() - sys.stdlib_module_names == {"numpy", "pytest", "torch"}
