@@ -129,7 +129,8 @@ def test_gradient_checkpointing_changes_no_result(project, ranks):
     project.write("deep.yaml", DEEP_MODEL)
     sets = [
         "optimizer={class: sgd}",
-        "learning_rate=1e-3",
+        # The gradients are added in another order, and large steps would magnify that rounding.
+        "learning_rate=1e-4",
         *(["torch_distributed.bucket_cap_mb=0"] if ranks > 1 else []),
     ]
     for name, value in [("kept", "false"), ("recomputed", "true")]:
@@ -140,7 +141,7 @@ def test_gradient_checkpointing_changes_no_result(project, ranks):
         assert recomputed["grad_norm"] == pytest.approx(kept["grad_norm"], rel=1e-4)
     kept, recomputed = (weights_in(project, f"{name}/epoch.001.pt") for name in ["kept", "recomputed"])
     for name in kept:
-        np.testing.assert_allclose(recomputed[name], kept[name], atol=1e-4, err_msg=name)
+        np.testing.assert_allclose(recomputed[name], kept[name], atol=1e-5, err_msg=name)
 
 
 def test_gradient_checkpointing_keeps_a_fraction_of_the_activations(project):
