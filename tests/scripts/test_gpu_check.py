@@ -80,7 +80,7 @@ def test_a_rehearsal_says_what_it_has_skipped(host):
 
 def test_the_tests_for_a_gpu_import_only_what_its_host_has():
     modules = {file.stem: file.read_text() for file in (ROOT / "tests/e2e").glob("*.py")}
-    waiting = [name for name, text in modules.items() if "pytest.mark.device" in text]
+    waiting = [name for name, text in modules.items() if "mark.device" in text]
     imported = set()
     while waiting:
         names = set(re.findall(r"^(?:import|from) (\w+)", modules[waiting.pop()], re.MULTILINE)) - imported
