@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdlib>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <string_view>
 #include <torch/csrc/distributed/c10d/FileStore.hpp>
@@ -109,7 +110,14 @@ StartSum gloo_group(const RankPlace& place, const Store& store, const GlooDevice
                     std::chrono::milliseconds timeout) {
   const auto options = Gloo::Options::create(timeout);
   options->devices = devices;
-  return sums_of(c10::make_intrusive<Gloo>(store, static_cast<int>(place.rank), static_cast<int>(place.size), options));
+  const StartSum start =
+      sums_of(c10::make_intrusive<Gloo>(store, static_cast<int>(place.rank), static_cast<int>(place.size), options));
+  return [start](const at::Tensor& tensor) {
+    // Starting a sum does not wait. In LibTorch 2.11 it can crash if two threads do it at once, even in two groups.
+    static std::mutex starting;
+    const std::scoped_lock lock(starting);
+    return start(tensor);
+  };
 }
 
 #ifdef RTRAIN_HAS_NCCL
