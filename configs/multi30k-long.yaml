@@ -4,6 +4,6 @@ include: [multi30k.yaml]
 vars: {drop: 0.2}
 losses:
   ce: {consistency: 2}
-torch_amp: bfloat16  # twice as fast on a processor with bfloat16 instructions
+torch_amp: bfloat16  # saves time only on a processor with bfloat16 instructions
 num_epochs: 64
 model: ../runs/multi30k-long/epoch
